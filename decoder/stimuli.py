@@ -1,0 +1,79 @@
+"""The stimulus file: training targets and gallery alike. One row for each stimulus, one tensor for each modality."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cogstream.decoder.tensors import read_tensors, write_tensors
+from cogstream.stream.errors import InputError
+from cogstream.stream.markers import parse
+
+CLASS = "class"  # the one modality of a model trained without stimuli
+
+
+@dataclass(frozen=True)
+class Stimuli:
+    ids: Sequence[str]
+    concepts: Sequence[str]
+    targets: Mapping[str, NDArray[np.float32]]  # modality -> (n, d)
+    sources: Mapping[str, str] = field(default_factory=dict)  # modality -> the model that made it
+
+    def __post_init__(self) -> None:
+        if not self.ids or not self.targets:
+            raise InputError("it holds no stimuli")
+        if len(self.rows) < len(self.ids):
+            twice = Counter(parse(id_).id for id_ in self.ids).most_common(1)[0][0]
+            raise InputError(f"more than one stimulus has the id {twice!r}")
+        for modality, rows in self.targets.items():
+            if rows.ndim != 2 or len(rows) != len(self.ids) or not rows.size:
+                raise InputError(f"{modality!r} has the shape {rows.shape}, not ({len(self.ids)}, d)")
+            if not np.isfinite(rows).all():
+                raise InputError(f"{modality!r} holds NaN or infinite values")
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        """The row of each id, spelled as a parsed marker is: the picture `017` is announced by the marker `17`."""
+        return {parse(id_).id: row for row, id_ in enumerate(self.ids)}
+
+    @classmethod
+    def from_classes(cls, names: Sequence[str]) -> "Stimuli":
+        return cls(names, names, {CLASS: np.eye(len(names), dtype=np.float32)})
+
+    def take(self, rows: Sequence[int]) -> "Stimuli":
+        targets = {modality: array[list(rows)] for modality, array in self.targets.items()}
+        return Stimuli([self.ids[r] for r in rows], [self.concepts[r] for r in rows], targets, self.sources)
+
+    def metadata(self) -> dict[str, str]:
+        entries = [{"id": id_, "concept": concept} for id_, concept in zip(self.ids, self.concepts, strict=True)]
+        return {"stimuli": json.dumps(entries), "sources": json.dumps(dict(self.sources))}
+
+    @classmethod
+    def from_metadata(cls, tensors: Mapping[str, NDArray[np.float32]], metadata: Mapping[str, str]) -> "Stimuli":
+        try:
+            entries, sources = json.loads(metadata["stimuli"]), dict(json.loads(metadata.get("sources", "{}")))
+            ids, concepts = [str(e["id"]) for e in entries], [str(e["concept"]) for e in entries]
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError('its metadata has no "stimuli" list of {"id": ..., "concept": ...}') from error
+        return cls(ids, concepts, {m: t.astype(np.float32, copy=False) for m, t in tensors.items()}, sources)
+
+    def save(self, path: str | Path) -> None:
+        write_tensors(Path(path), self.targets, self.metadata())
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Stimuli":
+        tensors, metadata = read_tensors(Path(path), "stimulus file")
+        if "model" in metadata:
+            raise InputError(f"{path} is a model, not a stimulus file. Make one with `cogstream embed`.")
+        try:
+            return cls.from_metadata(tensors, metadata)
+        except InputError as error:
+            raise InputError(f"{path} is not a usable stimulus file: {error}.") from error

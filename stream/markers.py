@@ -1,0 +1,54 @@
+"""What a marker's text means. A marker says when to cut and which trials repeat each other, and nothing else."""
+
+import re
+from dataclasses import dataclass
+
+from cogstream.stream.errors import InputError
+
+NEW_SESSION = "cogstream/new-session"
+RECORDED_IN = "cogstream/recorded-in/"  # followed by a session's name: `replay` says whose whitener applies
+MAX_LENGTH = 1024
+
+_WRAPPER = re.compile(r"(?:mk\d+=)?(?:(?:Stimulus|Comment)/)?")
+_NUMBER = re.compile(r"(?:S\s*)?0*(\d+)(?:\.0*)?", re.ASCII)
+_NOT_STIMULUS = re.compile(
+    r"""|0|-1(\.0*)?|99999|catch(/.*)?|ping|rt|R\s*\d+|boundary|cogstream/.*
+    |(response|button|key_?press|new\ segment|syncstatus|optic|bad|edge)([\W_].*)?
+    |(trial|block|run|session|training|experiment|recording|sequence|break)[\ _-](start|begin|end|stop|complete)\w*
+    |(start|begin|end|stop)([\ _-](of[\ _-])?(trial|block|run|session|experiment|recording))?|fixation""",
+    re.IGNORECASE | re.VERBOSE | re.DOTALL,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Marker:
+    id: str
+    tag: str | None = None
+
+
+def parse(text: str) -> Marker:
+    """`17`, `17.0`, `S 17`, `Stimulus/S 17` and `mk3=S 17` are all `17`; `17#t42` is `17` with the tag `t42`."""
+    name, hash_sign, tag = text.partition("#")
+    name = _WRAPPER.sub("", name.strip(), count=1).strip()
+    number = _NUMBER.fullmatch(name)
+    return Marker(number[1] if number else name, tag if hash_sign else None)
+
+
+class StimulusFilter:
+    """Tells stimuli from other markers: by `events`, a regular expression for the whole id, or else by convention."""
+
+    def __init__(self, events: str | None = None) -> None:
+        try:
+            self._events = None if events is None else re.compile(events)
+        except re.error as error:
+            raise InputError(f"--events {events!r} is not a regular expression: {error}.") from error
+
+    def __call__(self, text: str) -> Marker | None:
+        """The stimulus that `text` announces, if it does."""
+        if len(text) > MAX_LENGTH:
+            return None
+        marker = parse(text)
+        if self._events is None:
+            return None if _NOT_STIMULUS.fullmatch(marker.id) else marker
+        named = self._events.fullmatch(marker.id) or self._events.fullmatch(text.strip())
+        return marker if named and not marker.id.startswith("cogstream/") else None

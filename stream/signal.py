@@ -1,0 +1,88 @@
+"""A signal as everything after the sample clock sees it: numbered samples, events at sample numbers, and gaps.
+
+Live streams and files both become a `Header` and a series of `Block`s, so one code serves both.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cogstream.stream.errors import InputError
+
+MAX_CHANNELS = 1024
+MIN_SFREQ, MAX_SFREQ = 50.0, 20_000.0
+
+Samples = NDArray[np.float64]  # (n_samples, n_channels), in volts unless preprocessed
+Whitening = Literal["epochs", "repetitions"]
+
+
+@dataclass(frozen=True)
+class Header:
+    name: str
+    ch_names: tuple[str, ...]
+    sfreq: float
+    span: tuple[int, int] | None = None  # for epochs laid back to back: samples before onset, and from onset on
+    preprocessed: Whitening | None = None  # baselined and whitened already, by a covariance taken over these
+    simulated: bool = False
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.ch_names) <= MAX_CHANNELS:
+            raise InputError(f"{self.name} has {len(self.ch_names)} EEG channels; cogstream takes 1 to {MAX_CHANNELS}.")
+        if not MIN_SFREQ <= self.sfreq <= MAX_SFREQ:
+            raise InputError(
+                f"{self.name} is sampled at {self.sfreq:g} Hz; cogstream takes {MIN_SFREQ:g} to {MAX_SFREQ:g} Hz."
+            )
+
+
+class Event(NamedTuple):
+    """A marker at a sample. With a `problem`, the reason for its drop, `sample` only says about when it came."""
+
+    sample: int
+    text: str
+    time: float
+    problem: str | None = None
+
+
+class Gap(NamedTuple):
+    """The signal is broken somewhere from `start` to `stop`. If they are equal, just before that sample."""
+
+    start: int
+    stop: int
+
+
+class Block(NamedTuple):
+    """The next samples, with the events and gaps that became known. An event may lie in an earlier block."""
+
+    samples: Samples
+    events: Sequence[Event] = ()
+    gaps: Sequence[Gap] = ()
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A stored signal. `events` and `gaps` are in sample order, and an event's time is sample / sfreq."""
+
+    header: Header
+    n_samples: int
+    read: Callable[[int, int], Samples]  # samples from start up to stop
+    events: Sequence[Event]
+    gaps: Sequence[Gap] = ()
+    session: str | None = None  # `sub-XX/ses-YY`, for a file in such a folder
+    ordered: bool = True  # False when the trials are not in the order in which they were shown
+    things: bool = False  # laid out as THINGS-EEG2
+
+    def blocks(self, size: int | None = None) -> Iterator[Block]:
+        """The whole recording, `size` samples (by default, two seconds) at a time."""
+        size = size or round(2 * self.header.sfreq)
+        event_samples, gap_starts = [event.sample for event in self.events], [gap.start for gap in self.gaps]
+        events_sent = gaps_sent = 0
+        for start in range(0, self.n_samples, size):
+            stop = min(start + size, self.n_samples)
+            n_events = bisect_left(event_samples, stop) if stop < self.n_samples else len(self.events)
+            n_gaps = bisect_left(gap_starts, stop)
+            yield Block(self.read(start, stop), self.events[events_sent:n_events], self.gaps[gaps_sent:n_gaps])
+            events_sent, gaps_sent = n_events, n_gaps

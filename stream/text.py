@@ -1,0 +1,11 @@
+"""Users' text stays text: in terminals and in spreadsheets."""
+
+
+def printable(text: str) -> str:
+    """Replace control characters, which a terminal would obey, with U+FFFD."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in text)
+
+
+def csv_cell(text: str) -> str:
+    """Keep a spreadsheet from running `text` as a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

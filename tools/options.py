@@ -1,0 +1,51 @@
+"""Options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+class SplitName(StrEnum):
+    train = "train"
+    test = "test"
+
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="A model file from `cogstream train`.")]
+Recordings = Annotated[
+    list[Path], Argument(metavar="RECORDING...", help="Recording files, or THINGS-EEG2 subject folders.")
+]
+Split = Annotated[SplitName | None, Option(help="Which split of a THINGS-EEG2 folder to read.")]
+Events = Annotated[
+    str | None, Option(metavar="REGEX", help="Which markers are stimuli. Default: all but responses, 0 and the like.")
+]
+Channels = Annotated[
+    str | None, Option(metavar="NAMES", help="Name the source's channels, in its order: Fp1,F3,F7,...")
+]
+Gallery = Annotated[
+    Path | None, Option(metavar="STIMULI", help="The candidates to rank. Default: the model's training stimuli.")
+]
+Device = Annotated[str | None, Option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N. Default: CUDA if any.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed repeats the result.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Connect = Annotated[str, Option(metavar="ENDPOINT", help="Where `cogstream serve` publishes.")]
+Keys = Annotated[Path | None, Option(metavar="DIR", help="CURVE keys from `cogstream keys`; needed off loopback.")]
+Eeg = Annotated[str | None, Option(metavar="NAME", help="The LSL stream of EEG. Default: the only one.")]
+Markers = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The LSL marker stream, or a trigger channel of the EEG. Default: the only one."),
+]
+Delay = Annotated[
+    float, Option(min=-1000, max=1000, metavar="MS", help="How long after its marker a picture reaches the screen.")
+]
+TopK = Annotated[int, Option(min=1, metavar="K", help="How many candidates an answer lists.")]
+Pool = Annotated[int, Option(min=0, metavar="N", help="Pool the last N repetitions of a stimulus; 0 for none.")]
+Calibrate = Annotated[
+    float | None, Option(min=1, metavar="SECONDS", help="Refit the whitener on the first SECONDS of trials.")
+]
+Every = Annotated[
+    int | None, Option(min=20, metavar="MS", help="Decode on a timer instead of on markers; answers have no p.")
+]
+
+ENDPOINT = "tcp://127.0.0.1:5555"  # as in stream.messages, which is too slow to import for --help
