@@ -66,7 +66,9 @@ def listen(kind: int, endpoint: str, keys: Path | None = None) -> Iterator[Socke
         try:
             socket.bind(endpoint.replace("//localhost:", "//127.0.0.1:"))
         except zmq.ZMQError as error:
-            raise InputError(f"Cannot listen on {endpoint}: {zmq.strerror(error.errno)}. Choose another.") from error
+            raise InputError(
+                f"Cannot listen on {endpoint}: {zmq.strerror(error.errno or 0)}. Choose another."
+            ) from error
         yield socket
 
 
@@ -80,5 +82,5 @@ def connect(kind: int, endpoint: str, keys: Path | None = None) -> Iterator[Sock
         try:
             socket.connect(endpoint)
         except zmq.ZMQError as error:
-            raise InputError(f"Cannot connect to {endpoint}: {zmq.strerror(error.errno)}.") from error
+            raise InputError(f"Cannot connect to {endpoint}: {zmq.strerror(error.errno or 0)}.") from error
         yield socket
