@@ -1,10 +1,10 @@
 """ZeroMQ sockets that are safe by default: off this machine, both ends must hold CURVE keys."""
 
 import ipaddress
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import zmq
 
@@ -24,9 +24,24 @@ def is_loopback(host: str) -> bool:
 def _is_local(endpoint: str) -> bool:
     if endpoint.startswith(("ipc://", "inproc://")):
         return True
-    if not endpoint.startswith("tcp://"):
+    if not re.fullmatch(r"tcp://.+:(\d+|\*)", endpoint):
         raise InputError(f"{endpoint} is not an endpoint. Write it like tcp://127.0.0.1:5555.")
-    return is_loopback(urlsplit(endpoint).hostname or "")
+    # The host is all that stands before the port: `tcp://127.0.0.1:0;other:5555` leaves from loopback for `other`.
+    return is_loopback(endpoint.removeprefix("tcp://").rpartition(":")[0].strip("[]"))
+
+
+def make_keys(folder: Path) -> None:
+    """Write a server's and a client's key pair, readable by their owner only."""
+    from zmq.auth import create_certificates
+
+    files = [folder / f"{end}.{kind}" for end in ("server", "client") for kind in ("key", "key_secret")]
+    if any(file.exists() for file in files):
+        raise InputError(f"{folder} already holds keys, and new ones would lock their users out. Name another folder.")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for file in files:
+        file.touch(mode=0o600, exist_ok=False)
+    for end in ("server", "client"):
+        create_certificates(folder, end)
 
 
 def _certificate(path: Path) -> tuple[bytes, bytes | None]:
@@ -40,25 +55,27 @@ def _certificate(path: Path) -> tuple[bytes, bytes | None]:
 
 @contextmanager
 def _socket(kind: int, endpoint: str, keys: Path | None) -> Iterator[Socket]:
-    if keys is None and not _is_local(endpoint):
+    if not _is_local(endpoint) and keys is None:
         raise InputError(
             f"{endpoint} is not on this machine's loopback, and these messages are brain data. "
             "Make keys with `cogstream keys DIR` and give both ends --keys DIR."
         )
     with zmq.Context() as context, context.socket(kind) as socket:
+        socket.ipv6 = "[" in endpoint
         socket.linger, socket.sndhwm, socket.rcvhwm = 200, QUEUE, QUEUE
         yield socket
 
 
 @contextmanager
 def listen(kind: int, endpoint: str, keys: Path | None = None) -> Iterator[Socket]:
-    """A bound socket. With `keys`, it admits only the client key in that folder."""
+    """A bound socket. With `keys`, it admits only clients whose public key is a `*.key` in that folder."""
     with _socket(kind, endpoint, keys) as socket, ExitStack() as stack:
         if keys is not None:
             from zmq.auth.thread import ThreadAuthenticator
 
             socket.curve_publickey, socket.curve_secretkey = _certificate(keys / "server.key_secret")
             socket.curve_server = True
+            _certificate(keys / "client.key")  # without it, nobody could ever connect
             guard = ThreadAuthenticator(socket.context)
             guard.start()
             stack.callback(guard.stop)

@@ -1,12 +1,29 @@
 """The receiving end."""
 
 from collections.abc import Generator, Iterable
+from contextlib import closing
 from pathlib import Path
 
 import zmq
 
 from cogstream.stream.messages import DEFAULT_ENDPOINT, Message, decode
 from cogstream.stream.sockets import connect
+
+
+def poll(
+    endpoint: str, topics: Iterable[str] = ("",), *, keys: Path | None = None, timeout: float | None = None
+) -> Generator[Message | None, None, None]:
+    """Like `subscribe`, but yield None after each `timeout` seconds of silence and go on."""
+    with connect(zmq.SUB, endpoint, keys) as socket:
+        socket.rcvtimeo = -1 if timeout is None else round(timeout * 1000)
+        for topic in [topics] if isinstance(topics, str) else topics:
+            socket.subscribe(topic)
+        while True:
+            try:
+                message = decode(socket.recv_multipart())
+            except zmq.Again:
+                message = None
+            yield message
 
 
 def subscribe(
@@ -20,13 +37,8 @@ def subscribe(
 
     `topics` defaults to all. With a `timeout`, that many seconds of silence raise TimeoutError.
     """
-    with connect(zmq.SUB, endpoint, None if keys is None else Path(keys)) as socket:
-        socket.rcvtimeo = -1 if timeout is None else round(timeout * 1000)
-        for topic in [topics] if isinstance(topics, str) else topics:
-            socket.subscribe(topic)
-        while True:
-            try:
-                frames = socket.recv_multipart()
-            except zmq.Again:
-                raise TimeoutError(f"Nothing arrived from {endpoint} in {timeout} s.") from None
-            yield decode(frames)
+    with closing(poll(endpoint, topics, keys=None if keys is None else Path(keys), timeout=timeout)) as messages:
+        for message in messages:
+            if message is None:
+                raise TimeoutError(f"Nothing arrived from {endpoint} in {timeout} s.")
+            yield message

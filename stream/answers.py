@@ -1,0 +1,22 @@
+"""Answers and drops as JSON on an LSL stream, for LabRecorder and closed-loop experiments."""
+
+from cogstream.stream.errors import InputError
+from cogstream.stream.lsl import ANSWERS_TYPE, library
+from cogstream.stream.messages import Concepts, Dropped, Message, to_json
+
+
+class AnswerOutlet:
+    """One string channel. A sample is the JSON object that ZeroMQ carries, stamped when it is sent."""
+
+    def __init__(self, name: str) -> None:
+        if not name:
+            raise InputError("The LSL stream for answers needs a name, such as cogstream-answers.")
+        lsl = library()
+        # The source id is the same at each start, so that an inlet finds a restarted server by itself.
+        info = lsl.StreamInfo(name, ANSWERS_TYPE, 1, lsl.IRREGULAR_RATE, lsl.cf_string, f"{ANSWERS_TYPE}:{name}")
+        self._outlet = lsl.StreamOutlet(info)
+
+    def send(self, message: Message) -> None:
+        """Send `message` if it is an answer or a drop. Never blocks."""
+        if isinstance(message, Concepts | Dropped):
+            self._outlet.push_sample([to_json(message).decode()])

@@ -1,0 +1,11 @@
+from contextlib import suppress
+
+from cogstream.tools import options
+
+
+def watch(connect: options.Connect = options.ENDPOINT, json: options.Json = False, keys: options.Keys = None) -> None:
+    """Show a server's answers in the terminal as they arrive."""
+    from cogstream.tools import watching
+
+    with suppress(KeyboardInterrupt):
+        watching.watch(connect, keys=keys, as_json=json)
