@@ -1,0 +1,125 @@
+"""Fitting the priors. Every choice is made on stimuli that the fit has not seen."""
+
+import copy
+import logging
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.nn.functional import mse_loss, normalize
+
+from cogstream.decoder.prior import TIMESTEPS, DiffusionPrior, DirectPrior, Kind, Priors, signal_levels
+from cogstream.decoder.prior_sampler import batched
+from cogstream.stream.errors import InputError
+from cogstream.stream.progress import track
+
+log = logging.getLogger(__name__)
+
+EPOCHS, BATCH, LEARNING_RATE, DROP_CONDITION = 100, 512, 1e-3, 0.1
+GUIDANCES = (1.0, 1.5, 2.5, 4.5, 7.5)
+PENALTIES = [10 ** (power / 2) for power in range(-8, 9)]  # for each row
+FOLDS = 5
+MAX_VALIDATION = 512
+
+
+def fit_priors(
+    kind: Kind,
+    conditions: Mapping[str, Tensor],
+    targets: Mapping[str, Tensor],
+    rows: Tensor,
+    *,
+    epochs: int | None = None,
+    seed: int = 0,
+    device: torch.device | str = "cpu",
+) -> Priors:
+    """A prior for each modality of `conditions`, returned on the CPU.
+
+    `conditions` are the experts' outputs, (n, d); `targets` the stimuli's raw embeddings, (n_stimuli, d); `rows` each
+    condition's stimulus, (n,). `epochs` is for `diffusion` alone.
+    """
+    rows = rows.long().to(device)
+    shown, stimulus = rows.unique(return_inverse=True)
+    if len(shown) < 2:
+        raise InputError("A prior needs trials of at least two stimuli. Train on more, or with --prior none.")
+    with torch.random.fork_rng(range(torch.cuda.device_count() if rows.is_cuda else 0)):
+        torch.manual_seed(seed)
+        order = torch.randperm(len(shown)).to(device)[stimulus]  # the stimuli, numbered at random
+        priors = Priors(kind, {modality: targets[modality].shape[1] for modality in conditions}).to(device)
+        for modality, outputs in conditions.items():
+            prior, x, y = priors[modality], outputs.detach().float().to(device), targets[modality].float().to(device)
+            prior.condition.fit(x)
+            prior.target.fit(y)
+            if isinstance(prior, DiffusionPrior):
+                _fit_diffusion(prior, x, y[rows], order % (2 * FOLDS) == 0, epochs or EPOCHS, modality)
+            elif isinstance(prior, DirectPrior):
+                _fit_direct(prior, prior.condition.standardise(x), prior.target.standardise(y)[rows], order % FOLDS)
+    return priors.cpu().eval().requires_grad_(False)
+
+
+def _fit_direct(prior: DirectPrior, x: Tensor, y: Tensor, fold: Tensor) -> None:
+    """Ridge regression, with the penalty chosen by cross-validation over stimuli.
+
+    An expert was trained to point at its target, so the map shrinks toward a multiple of the identity, not toward
+    zero. A few stimuli span little of the space, and the rest of it would otherwise be lost.
+    """
+    parts = [
+        ((x[fold == k].T @ x[fold == k]).double(), (x[fold == k].T @ y[fold == k]).double()) for k in fold.unique()
+    ]
+    xx, xy = (torch.stack(sums).sum(0) for sums in zip(*parts, strict=True))
+    identity = torch.eye(len(xx), device=x.device)
+    errors = torch.zeros(len(PENALTIES), device=x.device)
+    for held_xx, held_xy in parts:
+        gain, spectrum, basis, rest = _around_identity(xx - held_xx, xy - held_xy)
+        wanted = (rest * (basis.T @ (held_xy - gain * held_xx))).sum(1)
+        overlap = (basis.T @ held_xx @ basis) * (rest @ rest.T)
+        for i, penalty in enumerate(PENALTIES):  # the held-out squared error, less what the penalty cannot change
+            shrink = 1 / (spectrum + penalty * len(x))
+            errors[i] += shrink @ overlap @ shrink - 2 * shrink @ wanted
+    gain, spectrum, basis, rest = _around_identity(xx, xy)
+    prior.weight.copy_(gain * identity + basis / (spectrum + PENALTIES[int(errors.argmin())] * len(x)) @ rest)
+
+
+def _around_identity(xx: Tensor, xy: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The best multiple of the identity, the eigenvalues and vectors of X'X, and what is left of X'Y in that basis."""
+    gain = xy.trace() / xx.trace().clamp(min=1e-12)
+    spectrum, basis = torch.linalg.eigh(xx)
+    return gain, spectrum, basis, basis.T @ (xy - gain * xx)
+
+
+def _fit_diffusion(prior: DiffusionPrior, x: Tensor, y: Tensor, held: Tensor, epochs: int, name: str) -> None:
+    """Eq. 5. The rows in `held` choose the epoch and the guidance."""
+    conditions, clean = prior.condition.standardise(x[~held]), prior.target.standardise(y[~held])
+    picks = held.nonzero()[:, 0][torch.randperm(int(held.sum()))[:MAX_VALIDATION]]
+    optimiser = torch.optim.AdamW(prior.parameters(), LEARNING_RATE, fused=True)
+    batches = math.ceil(len(clean) / BATCH)
+    total = epochs * batches
+    rate = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda i: min((i + 1) / (0.05 * total), 1 - i / total))
+    levels, best, kept = signal_levels().to(clean), -math.inf, prior.state_dict()
+    for epoch in track(range(epochs, 0, -1), f"Prior for {name}"):
+        for batch in torch.randperm(len(clean), device=x.device).tensor_split(batches):
+            t = torch.randint(TIMESTEPS, batch.shape, device=x.device)
+            level, target = levels[t, None], clean[batch]
+            noisy = level.sqrt() * target + (1 - level).sqrt() * torch.randn_like(target)
+            loss = mse_loss(prior(noisy, t, conditions[batch], torch.rand_like(level) >= DROP_CONDITION), target)
+            optimiser.zero_grad()
+            loss.backward()  # type: ignore[no-untyped-call]
+            torch.nn.utils.clip_grad_norm_(prior.parameters(), 1.0)
+            optimiser.step()
+            rate.step()
+        if (epoch - 1) % math.ceil(epochs / 10) == 0 and (score := _choose_guidance(prior, x[picks], y[picks])) > best:
+            best, kept = score, copy.deepcopy(prior.state_dict())
+    prior.load_state_dict(kept)
+    log.info("Prior for %s: guidance %g, cosine %.3f on held-out stimuli.", name, prior.guidance, best)
+
+
+def _choose_guidance(prior: DiffusionPrior, x: Tensor, y: Tensor) -> float:
+    """Set the guidance whose samples point most nearly at `y`, seen from the targets' mean, and give that cosine."""
+    scores, truth = {}, normalize(y - prior.target.mean)
+    for guidance in GUIDANCES:
+        prior.guidance.fill_(guidance)
+        samples = batched([prior])(x[None])[0]
+        scores[guidance] = float((normalize(samples - prior.target.mean) * truth).sum(1).mean())
+    chosen = max(scores, key=scores.__getitem__)
+    prior.guidance.fill_(chosen)
+    return scores[chosen]
