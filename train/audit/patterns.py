@@ -1,0 +1,128 @@
+"""Tests for patterns in a sequence of labels. Each takes one array of label numbers for each run, in the order shown.
+
+All are one-sided: labels spread more evenly than chance would spread them, as in a balanced shuffle, never count.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammaincc
+
+Labels = NDArray[np.int64]
+_BITS = 20  # a place in a run is a fraction with this many binary digits
+_FREEDOM = 1 / 3  # the least share of a free shuffle's entropy that a constrained one is taken to keep
+
+
+class Finding(NamedTuple):
+    p: float
+    seen: str
+
+
+def in_time(runs: Sequence[Labels], rng: np.random.Generator) -> Finding:
+    """Do equal labels lie close together? By neighbours, and by chi-square over 2, 8, 32... parts of each run."""
+    sizes = np.array([len(run) for run in runs])
+    run_of = np.repeat(np.arange(len(runs)), sizes)
+    _, group, counts = np.unique(np.concatenate(runs) * len(runs) + run_of, return_inverse=True, return_counts=True)
+    places = np.concatenate([(np.arange(size) << _BITS) // size for size in sizes])
+    depths = range(1, max(2, int(sizes.max()).bit_length() - 2), 2)
+
+    def statistics(groups: Labels) -> list[float]:
+        keys, values = np.sort(groups << _BITS | places), [float(np.sum(groups[1:] == groups[:-1]))]
+        for depth in depths:
+            starts = np.flatnonzero(np.diff(keys >> (_BITS - depth), prepend=-1))
+            values.append(float(np.sum(np.diff(starts, append=len(keys)) ** 2 / counts[keys[starts] >> _BITS])))
+        return values
+
+    parts = np.split(group, np.cumsum(sizes)[:-1])
+    seen, null = statistics(group), _draws(lambda: statistics(np.concatenate(_shuffled(parts, rng))), len(group))
+    tails = [_tail(value, column) for value, column in zip(seen, null.T, strict=True)]
+    pairs = max(1, len(group) - len(runs))
+    text = f"{seen[0] / pairs:.1%} repeat the one before ({null[:, 0].mean() / pairs:.1%} by chance)"
+    if (best := int(np.argmin(tails))) and tails[best] < 0.001 < tails[0]:
+        text = f"uneven over {2 ** depths[best - 1]} equal parts of a run"
+    return Finding(min(1.0, min(tails) * len(tails)), text)
+
+
+def by_run(runs: Sequence[Labels], rng: np.random.Generator, concept_of: Labels | None = None) -> Finding:
+    """Does the run give the label away? With `concept_of`, whole pictures change concept in the shuffles."""
+    labels, sizes = np.concatenate(runs), np.array([len(run) for run in runs])
+    run_of = np.repeat(np.arange(len(runs)), sizes)
+    present, index = np.unique(labels, return_inverse=True)
+
+    def chi_square(values: Labels) -> list[float]:
+        cells, counts = np.unique(values * len(runs) + run_of, return_counts=True)
+        return [float(np.sum(counts**2 / (np.bincount(values)[cells // len(runs)] * sizes[cells % len(runs)])))]
+
+    def shuffle() -> Labels:
+        return rng.permutation(labels) if concept_of is None else rng.permutation(concept_of[present])[index]
+
+    values = labels if concept_of is None else concept_of[labels]
+    share = len(np.unique(values * len(runs) + run_of)) / len(runs) / len(np.unique(values))
+    null = _draws(lambda: chi_square(shuffle()), len(labels))
+    return Finding(_tail(chi_square(values)[0], null[:, 0]), f"the average run holds {share:.0%} of them")
+
+
+def shared_order(runs: Sequence[Labels], rng: np.random.Generator) -> Finding:
+    """Do runs have the same label at the same place?
+
+    Constraints such as "no two targets in a row" make chance matches come in clumps, so the shuffles' variance is
+    widened by Bartlett's factor, and doubled for shuffles within short repetitions, which that factor underrates.
+    """
+    places, labels = np.concatenate([np.arange(len(run)) for run in runs]), np.concatenate(runs)
+
+    def matches(values: Labels) -> list[float]:
+        counts = np.unique(values << 32 | places, return_counts=True)[1]
+        return [float(np.sum(counts * (counts - 1)))]
+
+    null = _draws(lambda: matches(np.concatenate(_shuffled(runs, rng))), len(labels))[:, 0]
+    seen, pairs = matches(labels)[0], max(1.0, matches(np.zeros_like(labels))[0])
+    chance = min(float(np.sum((np.bincount(labels) / len(labels)) ** 2)), 0.999)
+    lags = range(1, min(11, len(labels) // 4))
+    widening = 2 + 4 * sum(((np.mean(labels[lag:] == labels[:-lag]) - chance) / (1 - chance)) ** 2 for lag in lags)
+    p = _tail(null.mean() + (seen - null.mean()) / math.sqrt(widening), null)
+    return Finding(p, f"{seen / pairs:.1%} match at the same place ({null.mean() / pairs:.1%} by chance)")
+
+
+def repeated_stretch(runs: Sequence[Labels]) -> Finding:
+    """Does a long stretch come again, anywhere? This finds runs joined in one file, and orders offset by a lost marker.
+
+    p is a bound: the pairs of places, times the chance that a constrained shuffle repeats the least likely one.
+    """
+    names = np.concatenate(runs)
+    n, ends = len(names), np.repeat(np.cumsum([len(run) for run in runs]), [len(run) for run in runs])
+    surprise = np.concatenate(([0.0], np.cumsum(-np.log(np.bincount(names)[names] / n))))
+    length, longest, most = 1, 1, 0.0
+    while (step := (length + 1) // 2) < len(names):  # equal names stand for equal stretches of this length
+        names, length = (
+            np.unique(names[:-step] * (names.max() + 1) + names[step:], return_inverse=True)[1],
+            length + step,
+        )
+        inside = np.flatnonzero(np.arange(len(names)) + length <= ends[: len(names)])
+        again = inside[np.bincount(names[inside])[names[inside]] > 1]
+        if not len(again):
+            break
+        longest, most = length, float(np.max(surprise[again + length] - surprise[again]))
+    p = math.exp(min(0.0, math.log(n * n / 2) - _FREEDOM * most))
+    return Finding(p, f"about {longest} in a row come again" if longest > 1 else "no two in a row come again")
+
+
+def _shuffled(runs: Sequence[Labels], rng: np.random.Generator) -> list[Labels]:
+    return [rng.permutation(run) for run in runs]
+
+
+def _draws(statistics: Callable[[], list[float]], n_trials: int) -> NDArray[np.float64]:
+    return np.array([statistics() for _ in range(min(400, max(60, 1_000_000 // n_trials)))])
+
+
+def _tail(seen: float, null: NDArray[np.float64]) -> float:
+    """P(null >= seen). Past the draws, from a gamma curve with their mean, spread and (rounded up) skew."""
+    counted = float(np.mean(null >= seen - 1e-9 * abs(seen)))
+    if counted > 0.05:
+        return counted
+    spread = float(null.std()) or 1.0
+    skew = max(0.0, float(np.mean(((null - null.mean()) / spread) ** 3))) + 2 * math.sqrt(6 / len(null))
+    shape = 4 / skew**2
+    return max(counted, float(gammaincc(shape, max(0.0, shape + (seen - null.mean()) / spread * math.sqrt(shape)))))
