@@ -89,7 +89,7 @@ class Stage(nn.Module):
 
 
 class DiffusionPrior(Prior):
-    """An MLP shaped like a U-Net that predicts the clean embedding. The paper's sizes are those for 1024-wide targets."""
+    """An MLP shaped like a U-Net that predicts the clean embedding. At width 1024 it has the paper's sizes."""
 
     guidance: Tensor
 

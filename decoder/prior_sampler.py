@@ -15,10 +15,9 @@ from torch.nn.functional import layer_norm, silu
 
 from cogstream.decoder.graph import graphed
 from cogstream.decoder.job import Vectors
+from cogstream.decoder.picture_settings import PRIOR_STEPS
 from cogstream.decoder.prior import TIMESTEPS, DiffusionPrior, Layer, Prior, Priors, Stage, signal_levels, time_code
 from cogstream.stream.errors import InputError
-
-DEFAULT_STEPS = 4
 
 
 def schedule(steps: int) -> tuple[Tensor, Tensor]:
@@ -110,7 +109,7 @@ class _Diffusion:
         return torch.lerp(unconditional, conditional, self.guidance)
 
 
-def batched(priors: Sequence[Prior], steps: int = DEFAULT_STEPS, seed: int = 0) -> Callable[[Tensor], Tensor]:
+def batched(priors: Sequence[Prior], steps: int = PRIOR_STEPS, seed: int = 0) -> Callable[[Tensor], Tensor]:
     """Priors of one kind and width as one function: experts' outputs to embeddings, both (priors, n, dim)."""
     sample: Callable[[Tensor], Iterable[Tensor]]
     if isinstance(priors[0], DiffusionPrior):
@@ -138,7 +137,7 @@ class Sampler:
         priors.to(device)
         for dim in dict.fromkeys(priors.dims.values()):
             names = tuple(m for m in priors.modalities if priors.dims[m] == dim)
-            run = batched([priors[m] for m in names], DEFAULT_STEPS if steps is None else steps, seed)
+            run = batched([priors[m] for m in names], PRIOR_STEPS if steps is None else steps, seed)
             self._groups[names] = graphed(run, torch.ones(len(names), 1, dim, device=device))
 
     def __call__(self, embeddings: Vectors) -> Mapping[str, NDArray[np.float32]]:
