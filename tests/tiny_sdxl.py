@@ -1,0 +1,31 @@
+"""A tiny random SDXL-Turbo and IP-Adapter, saved in the hub's layout. Pictures are 64 px and take 32-wide targets."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from safetensors.torch import save_file
+
+from cogstream.decoder.generator_files import ADAPTER_FILE
+from cogstream.tools.bench.random_sdxl import TINY, random_adapter, random_pipeline
+
+DIM, SIZE = TINY.embedding, TINY.latent * 8
+
+
+class Folders(NamedTuple):
+    sdxl: str
+    ip_adapter: str
+
+    @property
+    def options(self):
+        return ["--sdxl", self.sdxl, "--ip-adapter", self.ip_adapter]
+
+
+def save(folder: Path, dim: int = DIM) -> Folders:
+    torch.manual_seed(0)
+    pipeline = random_pipeline(TINY)
+    pipeline.save_pretrained(folder / "sdxl", variant="fp16")
+    file = folder / "adapter" / ADAPTER_FILE
+    file.parent.mkdir(parents=True)
+    save_file(random_adapter(pipeline.unet, dim), file)
+    return Folders(str(folder / "sdxl"), str(folder / "adapter"))
