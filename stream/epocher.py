@@ -17,7 +17,7 @@ from cogstream.stream.signal import Gap, Samples
 
 T = TypeVar("T")
 
-HISTORY_SECONDS = 10.0  # how late a marker may come
+HISTORY_SECONDS = 20.0  # how late a marker may come
 MAX_OPEN = 1000  # trials that wait for their samples
 
 

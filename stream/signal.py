@@ -3,10 +3,11 @@
 Live streams and files both become a `Header` and a series of `Block`s, so one code serves both.
 """
 
+import json
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,8 @@ from cogstream.stream.errors import InputError
 
 MAX_CHANNELS = 1024
 MIN_SFREQ, MAX_SFREQ = 50.0, 20_000.0
+MAX_VALUES = 5_000_000  # channels × rate
+_NOTED = ("span", "preprocessed", "simulated")
 
 Samples = NDArray[np.float64]  # (n_samples, n_channels), in volts unless preprocessed
 Whitening = Literal["epochs", "repetitions"]
@@ -28,14 +31,27 @@ class Header:
     span: tuple[int, int] | None = None  # for epochs laid back to back: samples before onset, and from onset on
     preprocessed: Whitening | None = None  # baselined and whitened already, by a covariance taken over these
     simulated: bool = False
+    auxiliary: tuple[str, ...] = ()  # those of `ch_names` that are not EEG; their values are as sent
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.ch_names) <= MAX_CHANNELS:
-            raise InputError(f"{self.name} has {len(self.ch_names)} EEG channels; cogstream takes 1 to {MAX_CHANNELS}.")
+            raise InputError(f"{self.name} has {len(self.ch_names)} channels; cogstream takes 1 to {MAX_CHANNELS}.")
         if not MIN_SFREQ <= self.sfreq <= MAX_SFREQ:
             raise InputError(
                 f"{self.name} is sampled at {self.sfreq:g} Hz; cogstream takes {MIN_SFREQ:g} to {MAX_SFREQ:g} Hz."
             )
+        if len(self.ch_names) * self.sfreq > MAX_VALUES:
+            raise InputError(f"{self.name} has over {MAX_VALUES:,} values a second. Lower its rate or channel count.")
+
+    def notes(self) -> str:
+        """What LSL and BrainVision have no field for, as one line."""
+        return json.dumps({key: value for key, value in asdict(self).items() if key in _NOTED})
+
+
+def read_notes(notes: str) -> dict[str, Any]:
+    """The `Header` fields in the result of `Header.notes`."""
+    fields = json.loads(notes or "{}")
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items() if key in _NOTED}
 
 
 class Event(NamedTuple):

@@ -1,0 +1,53 @@
+"""What a model asks of its signal, and whether a source can give it."""
+
+from dataclasses import dataclass
+
+from cogstream.stream.errors import InputError
+from cogstream.stream.signal import Header, Whitening
+
+
+@dataclass(frozen=True)
+class Contract:
+    ch_names: tuple[str, ...]  # whitened together
+    picks: tuple[int, ...]  # those of them that the experts then read
+    sfreq: float  # the rate that the experts read
+    baseline_ms: int
+    windows_ms: tuple[int, ...]  # an answer at each; the last is final
+    noise_sfreq: float  # the rate at which the noise covariance is taken
+    preprocessed: Whitening | None = None  # how the training files were whitened, if they came so
+
+    def n_times(self, window_ms: int) -> int:
+        return round(window_ms * self.sfreq / 1000)
+
+    def needed(self, header: Header) -> list[str]:
+        """The channels that `header`'s source must have."""
+        return [self.ch_names[k] for k in self.picks] if header.preprocessed else list(self.ch_names)
+
+    def check(self, header: Header) -> None:
+        if (header.preprocessed == "repetitions") != (self.preprocessed == "repetitions"):
+            official, other = ("The model's training data", header.name)[:: 1 if self.preprocessed == "repetitions" else -1]
+            raise InputError(
+                f"{official} had THINGS-EEG2's official 17-channel preprocessing, whose whitening cannot be repeated "
+                f"on anything else, and {other} did not. Train and decode on the same form, such as the raw files."
+            )
+        if not fits(header, self.baseline_ms, self.windows_ms[-1]):
+            before, after = (1000 * n / header.sfreq for n in header.span or (0, 0))
+            raise InputError(
+                f"The epochs of {header.name} run from -{before:.0f} to {after:.0f} ms, and the model needs "
+                f"-{self.baseline_ms} to {self.windows_ms[-1]} ms. Cut them longer, or give the continuous recording."
+            )
+
+
+def samples_before(header: Header, baseline_ms: int) -> int:
+    return 0 if header.preprocessed else round(baseline_ms * header.sfreq / 1000)
+
+
+def samples_from_onset(header: Header, window_ms: int) -> int:
+    """As in MNE, a window of volts includes the sample at its end."""
+    return round(window_ms * header.sfreq / 1000) + (not header.preprocessed)
+
+
+def fits(header: Header, baseline_ms: int, window_ms: int) -> bool:
+    """Whether a source of ready-cut epochs holds such a window. A continuous one always does."""
+    before, after = samples_before(header, baseline_ms), samples_from_onset(header, window_ms)
+    return header.span is None or (before <= header.span[0] and after <= header.span[1])

@@ -1,0 +1,207 @@
+"""Listens to an amplifier and its markers, and hands out blocks. It finds the streams, and finds them again."""
+
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cogstream.stream import channels
+from cogstream.stream.aligner import MAX_SILENCE, Aligner
+from cogstream.stream.inlets import Inlet, LostError, discover
+from cogstream.stream.signal import Block, Header
+from cogstream.stream.sources import Source, choose_eeg, choose_markers, trigger_channel
+from cogstream.stream.units import Gauge
+
+log = logging.getLogger(__name__)
+
+_TICK = 0.1  # the longest that a poll blocks, and so the longest that a marker goes unseen
+_STALL = 1.0
+_MARKERS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What to listen to. `ch_names` are the channels needed, and `channels` renames the stream's."""
+
+    eeg: str | None = None
+    markers: str | None = None
+    ch_names: Sequence[str] = ()
+    channels: str | None = None
+    delay_ms: float = 0.0
+    needs_markers: bool = True
+
+
+class Listener:
+    def __init__(self, wanted: Wanted) -> None:
+        self.header: Header | None = None
+        self.aligner: Aligner | None = None
+        self.gauge: Gauge | None = None
+        self._wanted = wanted
+        self._eeg: Inlet | None = None
+        self._markers: Inlet | None = None
+        self._seen: list[Source] = []
+        self._searcher = ThreadPoolExecutor(1, "lsl-search")
+        self._search: Future[tuple[Inlet | None, Inlet | None]] | None = None
+        self._heard = self._drained = -math.inf
+        self._arrivals: deque[tuple[int, float]] = deque(maxlen=1024)
+        self._last_marker = ""
+
+    @property
+    def flowing(self) -> bool:
+        return time.perf_counter() - self._heard < _STALL
+
+    @property
+    def given_up(self) -> bool:
+        """Whether the EEG has been silent for so long that trials should stop waiting for it."""
+        return time.perf_counter() - self._heard > MAX_SILENCE
+
+    @property
+    def waiting_for(self) -> str | None:
+        """What is missing, as a sentence."""
+        if self._eeg is None:
+            what = f"the EEG stream {self._wanted.eeg}" if self._wanted.eeg else "an EEG stream"
+        elif not self.flowing:
+            return f"Waiting for samples from {self._eeg.source.name}."
+        elif self._wanted.needs_markers and not self._markers and self.aligner and self.aligner.trigger is None:
+            what = f"the marker stream {self._wanted.markers}" if self._wanted.markers else "a marker stream"
+        else:
+            return None
+        return f"Waiting for {what} on LSL. In sight: {'; '.join(sorted(map(str, self._seen))) or 'nothing'}."
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [self.gauge.finding] if self.gauge and self.gauge.finding else []
+        if self.aligner and (apart := self.aligner.apart) is not None:
+            found.append(
+                f"The markers and the EEG are on different clocks: markers are stamped {abs(apart):.0f} s "
+                f"{'after' if apart > 0 else 'before'} the EEG. Stamp both with LSL's local_clock()."
+            )
+        return found
+
+    def arrival(self, n_samples: int) -> float:
+        """The `time.perf_counter()` at which there were first `n_samples`; for a backlog, the earliest possible."""
+        arrived = time.perf_counter()
+        for received, at in reversed(self._arrivals):
+            if received < n_samples:
+                break
+            arrived = at
+        return arrived
+
+    def poll(self, until: int | None = None) -> Iterator[Header | Block]:
+        """Wait for sample number `until`, but not for long. A header means that a new signal starts from sample 0."""
+        yield from self._connect()
+        if self.aligner is None:
+            time.sleep(_TICK / 4)
+            return
+        self._pull_markers(self.aligner)
+        try:
+            yield self._pull_eeg(self.aligner, until)
+        except LostError:
+            log.warning("The EEG stream has ended.")
+            self._eeg = None
+            yield self.aligner.restart(time.perf_counter())
+
+    def close(self) -> Iterator[Block]:
+        """Stop listening, and give up the markers that still wait."""
+        self._searcher.shutdown(wait=False, cancel_futures=True)
+        if self.aligner:
+            self._pull_markers(self.aligner)
+            yield self.aligner.finish("stopped")
+        self._eeg = self._markers = None
+
+    def _pull_markers(self, aligner: Aligner) -> None:
+        if self._markers is None:
+            return
+        source, now = self._markers.source, time.perf_counter()
+        try:
+            self._markers.sync()
+            samples, stamps = self._markers.pull(_MARKERS_AT_ONCE if self._markers.available() > 16 else 16)
+        except LostError:
+            self._markers = None
+            return
+        for sample, stamp in zip(samples, stamps.tolist(), strict=True):
+            for text in source.texts(sample):
+                if not source.sfreq or source.is_text or text != self._last_marker:  # a sampled line: its changes
+                    aligner.mark(text, stamp, now)
+                self._last_marker = text
+
+    def _pull_eeg(self, aligner: Aligner, until: int | None) -> Block:
+        if self._eeg is None or self.gauge is None:
+            time.sleep(_TICK)
+            return aligner.push(np.empty((0, 0)), np.empty(0), time.perf_counter())
+        self._eeg.sync()
+        most = round(self._eeg.source.sfreq)
+        lacking = most // 4 if until is None else min(max(until - aligner.received, 1), most // 4)
+        backlog = self._eeg.available()
+        samples, stamps = self._eeg.pull(min(max(lacking, backlog), most), _TICK)
+        now = time.perf_counter()
+        if len(stamps):
+            self._heard = now
+            self._arrivals.append((aligner.received + len(stamps), self._drained if backlog > most // 4 else now))
+        if backlog <= most:
+            self._drained = now
+        if backlog > most // 4:
+            self._pull_markers(aligner)
+        return aligner.push(self.gauge(samples), stamps, now)
+
+    def _connect(self) -> Iterator[Header | Block]:
+        if self._search is None:
+            if self._eeg is None or not self.flowing or self._lacks_markers():
+                self._search = self._searcher.submit(self._find)
+        elif self._search.done():
+            (eeg, markers), self._search = self._search.result(), None
+            if eeg:
+                yield from self._take_eeg(eeg)
+            if markers and self.aligner and not self.aligner.pulses:
+                self._markers, self.aligner.trigger = markers, None
+                self._wanted = replace(self._wanted, markers=markers.source.name)
+                log.info("Markers: %s", markers.source)
+
+    def _lacks_markers(self) -> bool:
+        """A trigger channel that was not asked for only stands in until a marker stream shows up or it fires."""
+        if self._markers or self.aligner is None or self.aligner.trigger is None:
+            return self._markers is None
+        return not self.aligner.pulses and self._wanted.markers is None
+
+    def _find(self) -> tuple[Inlet | None, Inlet | None]:
+        """Open what is missing. This blocks, so it runs beside the polling."""
+        inlets, wanted, current = discover(), self._wanted, self._eeg
+        self._seen = sources = [inlet.source for inlet in inlets]
+        source = choose_eeg(sources, wanted.eeg, wanted.ch_names, wanted.channels)
+        if source is None:
+            return None, None
+        header = source.header(wanted.channels)
+        channels.pick(wanted.ch_names, header.ch_names, f"The stream {source.name}")
+        eeg = inlets[sources.index(source)]
+        chosen = None
+        if self._lacks_markers() and not (wanted.markers and trigger_channel(header, wanted.markers) is not None):
+            chosen = (
+                choose_markers(sources, wanted.markers, source.name) if wanted.needs_markers or wanted.markers else None
+            )
+        found = (None if current and current.uid == eeg.uid else eeg, inlets[sources.index(chosen)] if chosen else None)
+        try:
+            with ThreadPoolExecutor() as pool:  # each first clock sync takes half a second
+                list(pool.map(Inlet.open, filter(None, found)))
+        except LostError:
+            return None, None
+        return found
+
+    def _take_eeg(self, eeg: Inlet) -> Iterator[Header | Block]:
+        header, wanted = eeg.source.header(self._wanted.channels), self._wanted
+        log.info("EEG: %s", eeg.source)
+        if self.aligner and header == self.header:
+            yield self.aligner.restart(time.perf_counter())
+        else:
+            if self.aligner:
+                yield self.aligner.finish("stalled")
+            trigger = None if self._markers else trigger_channel(header, wanted.markers)
+            self.header, self.aligner = header, Aligner(header, delay_ms=wanted.delay_ms, trigger=trigger)
+            self._arrivals.clear()
+            yield header
+        self._eeg, self.gauge, self._drained = eeg, eeg.source.gauge(header), time.perf_counter()
+        self._wanted = replace(wanted, eeg=header.name)

@@ -1,0 +1,112 @@
+"""THINGS-EEG2 (Gifford et al., 2022) in the forms that people have it.
+
+Both splits number their images from 1, so a test image is `17` and a training image is `train/17`.
+"""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cogstream.stream import channels
+from cogstream.stream.errors import InputError
+from cogstream.stream.readers.arrays import back_to_back, continuous, events_at
+from cogstream.stream.readers.pickles import load_dict
+from cogstream.stream.signal import Header, Recording
+
+_CAP = """Fp1 F3 F7 FT9 FC5 FC1 C3 T7 TP9 CP5 CP1 Pz P3 P7 O1 Oz O2 P4 P8 TP10 CP6 CP2 Cz C4 T8 FT10 FC6 FC2 F4 F8 Fp2
+AF7 AF3 AFz F1 F5 FT7 FC3 FCz C1 C5 TP7 CP3 P1 P5 PO7 PO3 POz PO4 PO8 P6 P2 CPz CP4 TP8 C6 C2 FC4 FT8 F6 F2 AF4 AF8"""
+CHANNELS = tuple(_CAP.split())
+CATCH = 99999
+N_TEST_IMAGES = 200
+
+_FORMS = (  # best first
+    "raw_eeg_{}*.npy",
+    "eeg/*task-{}*_eeg.bdf",
+    "preprocessed_eeg_{}*.npy",
+    "{}.pt",
+    "eeg/*{}*.vhdr",
+)
+
+
+def files_in(folder: Path, split: str) -> list[Path]:
+    """The files of one split in a subject's or a session's folder."""
+    for form in _FORMS:
+        pattern = form.format(split)
+        if files := sorted([*folder.glob(pattern), *folder.glob(f"ses-*/{pattern}")]):
+            return files
+    subjects = sorted(folder.glob("sub-*"))
+    fix = f"Name one subject, such as {subjects[0]}." if subjects else "Name a sub-XX folder, or the recording files."
+    raise InputError(f"{folder} holds no THINGS-EEG2 {split} files. {fix}")
+
+
+def session_of(path: Path) -> str | None:
+    """`sub-XX/ses-YY`, for a file in such a folder or in its `eeg` folder."""
+    folder = path.resolve().parent
+    folder = folder.parent if folder.name == "eeg" else folder
+    return f"{folder.parent.name}/{folder.name}" if folder.name.startswith("ses-") else None
+
+
+def split_of(path: Path, highest: int) -> str:
+    """Which split a file holds, by its name and its `highest` image number."""
+    named: set[str] = set(re.findall(r"train|test", path.name.lower()))
+    if highest > N_TEST_IMAGES and named != {"test"}:
+        return "train"
+    if highest > N_TEST_IMAGES:
+        raise InputError(f"{path} is named as a test file but shows image {highest}, a training image. Rename it.")
+    if len(named) != 1:
+        raise InputError(f"Cannot tell if {path} holds training or test images. Put `training` or `test` in its name.")
+    return named.pop()
+
+
+def image_id(number: int, split: str) -> str:
+    return f"train/{number}" if split == "train" else str(number)
+
+
+def read_arrays(path: Path, names: str | None) -> Recording:
+    """A raw or preprocessed file: the official ones, NICE's and ATM's, or UBP's."""
+    content = load_dict(path)
+    try:
+        ch_names = channels.rename([str(name) for name in content["ch_names"]], names, str(path))
+        read = _raw if "raw_eeg_data" in content else _preprocessed
+        recording = read(path, content, ch_names)
+    except KeyError as error:
+        raise InputError(f"{path} is not a THINGS-EEG2 file: it has no {error}.") from error
+    return replace(recording, things=True)
+
+
+def _raw(path: Path, content: dict[str, Any], ch_names: tuple[str, ...]) -> Recording:
+    data = np.asarray(content["raw_eeg_data"])
+    if data.ndim != 2 or len(data) != len(ch_names) or not channels.is_trigger(ch_names[-1]):
+        raise InputError(f"{path} has data of shape {data.shape}, not a row for each channel with `stim` last.")
+    onsets = np.flatnonzero((np.diff(data[-1], prepend=0) != 0) & (data[-1] > 0))
+    numbers = data[-1, onsets].astype(int).tolist()
+    split = split_of(path, max((number for number in numbers if number != CATCH), default=0))
+    texts = [str(number) if number == CATCH else image_id(number, split) for number in numbers]
+    header = Header(
+        str(path), ch_names, float(content["sfreq"]), simulated="simulated" in content, auxiliary=ch_names[-1:]
+    )
+    events = events_at(zip(onsets.tolist(), texts, strict=True), header.sfreq)
+    return continuous(header, data.shape[1], lambda start, stop: data[:, start:stop].T, events)
+
+
+def _preprocessed(path: Path, content: dict[str, Any], ch_names: tuple[str, ...]) -> Recording:
+    data = np.asarray(content["eeg" if "eeg" in content else "preprocessed_eeg_data"])
+    times = np.asarray(content["times"], float)
+    if data.ndim != 4 or data.shape[2] != len(ch_names) or not 2 <= data.shape[3] <= len(times):
+        raise InputError(f"{path} has data of shape {data.shape}, not (images, repetitions, channels, times).")
+    times = times[-data.shape[3] :]  # the 250 Hz files still list the baseline that was cut from their data
+    split, repetitions = split_of(path, len(data)), data.shape[1]
+    header = Header(
+        str(path),
+        ch_names,
+        round((len(times) - 1) / (times[-1] - times[0]), 3),
+        preprocessed="repetitions" if times[0] < -0.1 else "epochs",  # only the official files keep their baseline
+        simulated="simulated" in content,
+    )
+    order = np.random.default_rng(0).permutation(len(data) * repetitions).tolist()
+    labels = [image_id(trial // repetitions + 1, split) for trial in order]
+    recording = back_to_back(header, lambda k: data[divmod(order[k], repetitions)], labels, times[0], len(times))
+    return replace(recording, ordered=False)
