@@ -1,0 +1,1 @@
+"""A web page that subscribes to a server like any other client."""

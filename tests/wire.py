@@ -1,0 +1,99 @@
+"""Messages made by hand, and the processes that receive them."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from cogstream.stream.messages import Candidate, Concepts, Dropped, Shown, Status
+
+ANY_PORT = "tcp://127.0.0.1:*"
+COGSTREAM = [sys.executable, "-m", "cogstream.tools"]
+HOSTILE = "<img src=x onerror=window.hacked=1>"
+
+
+def answer(trial=0, marker="cat", rank=1, final=True, **fields):
+    """An answer that puts `marker` at `rank`."""
+    names = ["dog", "fox", "owl", "bee"]
+    names.insert(rank - 1, marker)
+    defaults = {
+        "tag": None,
+        "onset": trial * 0.2,
+        "window_ms": 700 if final else 300,
+        "top": [Candidate(name, name, 1 - place / 10, 0.5 ** (place + 1)) for place, name in enumerate(names)],
+        "experts": {},
+        "shortlist": names[:2],
+        "flags": [],
+        "latency_ms": 1.0,
+        "shown": Shown(marker, marker, rank),
+    }
+    return Concepts(trial=trial, marker=marker, final=final, **defaults | fields)
+
+
+def drop(trial=0, marker="cat", reason="gap", tag=None):
+    return Dropped(trial=trial, marker=marker, tag=tag, onset=trial * 0.2, reason=reason)
+
+
+def status(state="running", gallery=200, **fields):
+    return Status(state=state, gallery=gallery, **fields)
+
+
+def need(found, what):
+    """Skip for want of a tool, except in CI, which must have them all."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{what} is missing")
+    return found
+
+
+def eventually(check, seconds=20):
+    """The first true result of `check()`."""
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result
+
+
+@contextmanager
+def process(*command, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(list(map(str, command)), **pipes | options) as child:
+        try:
+            yield child
+        finally:
+            child.terminate()
+            try:
+                child.wait(15)
+            finally:
+                child.kill()
+
+
+@contextmanager
+def dashboard(endpoint, *options):
+    """Yield the address of a real `cogstream dashboard`, which must stop cleanly."""
+    with process(*COGSTREAM, "dashboard", "--connect", endpoint, "--port", 0, "--no-browser", *options) as child:
+        url = child.stdout.readline().strip()
+        assert url.startswith("http://"), child.stderr.read()
+        yield url
+        child.terminate()
+        assert (child.wait(15), child.stderr.read()) == (0, "")
+
+
+@contextmanager
+def browser_page(width=1600, height=900):
+    """A page in headless Chromium. An error in its scripts fails the test."""
+    from playwright.sync_api import expect, sync_playwright
+
+    chromium = need(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
+    quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+    quiet.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=quiet) as browser:
+        page, errors = browser.new_page(viewport={"width": width, "height": height}), []
+        page.on("pageerror", lambda error: errors.append(error))
+        yield page
+        assert not errors
