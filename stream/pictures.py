@@ -3,7 +3,6 @@
 import csv
 import io
 import logging
-import os
 import re
 import unicodedata
 from collections import Counter
@@ -83,7 +82,7 @@ def read_table(path: Path, *columns: Sequence[str]) -> dict[int, dict[str, str]]
         try:
             header = next((row for row in headers if all(set(row) & set(names) for names in columns)), [])
             if header:
-                return {reader.line_num: _by_name(header, row) for row in rows if any(row)}
+                return {reader.line_num: _by_name(header, row) for row in rows if any(row)}  # noqa: B035
         except csv.Error as error:
             if header:
                 raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotation marks.") from error
@@ -151,7 +150,7 @@ def _table_names(folder: Path, paths: Sequence[Path]) -> dict[Path, dict[str, st
     table = next((path for path in folder.iterdir() if path.name.lower() == TABLE), None)
     if table is None:
         return {}
-    known = {file_key(os.path.relpath(path, folder)): path for path in paths}
+    known = {file_key(str(path.relative_to(folder))): path for path in paths}
     rows: dict[Path, dict[str, str]] = {}
     for line, row in read_table(table, ["file"], ["id", "concept"]).items():
         path = known.get(file_key(row["file"]))

@@ -1,0 +1,168 @@
+"""The steps from pictures to targets, with one network in memory at a time."""
+
+import gc
+import hashlib
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from cogstream.decoder.device import choose_device
+from cogstream.stream.errors import InputError
+from cogstream.stream.pictures import open_picture
+from cogstream.stream.progress import track
+from cogstream.train.targets import layout
+from cogstream.train.targets.backbones import Backbone, load_backbone
+from cogstream.train.targets.describers import CAPTIONER, DEPTH_MODEL, Captioner, DepthModel, colour_depth
+from cogstream.train.targets.journal import Journal, open_journal
+from cogstream.train.targets.recipe import MODALITIES, Recipe
+from cogstream.train.targets.sources import Source, Weights
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+BATCH_SIZES = {"cpu": 4, "cuda": 32}  # a larger batch falls out of a CPU's cache
+
+
+class Embedder:
+    """Collects `targets` and their `sources` for the pictures at `paths`, recipe by recipe."""
+
+    def __init__(self, paths: Sequence[Path], keys: Sequence[str], journal: Journal, device: torch.device) -> None:
+        self.targets: dict[str, NDArray[np.float32]] = {}
+        self.sources: dict[str, str] = {}
+        self._keys, self._paths = keys, dict(zip(keys, paths, strict=True))
+        self._journal, self._device = journal, device
+        self._loaded: dict[tuple[object, Weights], Any] = {}
+
+    def follow(self, recipe: Recipe) -> None:
+        backbone = recipe.backbone
+        has_text = self._backbone(backbone).has_text
+        usual = MODALITIES if has_text else ("image", "layout")
+        wanted = recipe.modalities or [name for name in MODALITIES if name in usual or recipe.asks_for(name)]
+        if "text" in wanted and not has_text:
+            raise InputError(f"{backbone.place} has no text tower, so it cannot embed text. Use a CLIP --backbone.")
+        if "image" in wanted or "layout" in wanted:
+            self._see(backbone, recipe.layer, wanted)
+        depth_model = recipe.depth_model or Weights("transformers", DEPTH_MODEL)
+        captioner = recipe.captioner or Weights("transformers", CAPTIONER)
+        if "depth" in wanted:
+            self._map_depth(depth_model)
+        if "text" in wanted and recipe.texts:
+            self._read(backbone, recipe.texts, {"captions": "file"} if self._keys else {})
+        elif "text" in wanted:
+            self._read(backbone, self._caption(captioner), {"captioner": captioner.place})
+        if "depth" in wanted:
+            self._see_depth(backbone, depth_model)
+
+    def _see(self, backbone: Weights, layer: int | None, wanted: Sequence[str]) -> None:
+        n_layers = self._backbone(backbone).n_layers
+        layer = layout.middle_layer(n_layers) if layer is None else layer
+        if not 1 <= layer <= n_layers:
+            raise InputError(f"{backbone.place} has no layer {layer}. Choose --layer from 1 to {n_layers}.")
+
+        def work(paths: list[Path]) -> list[bytes]:
+            images, grids = self._backbone(backbone).see([open_picture(path) for path in paths], layer)
+            width = images.new_full((len(paths), 1), images.shape[1])  # says where a row's layout starts
+            return _pack(torch.cat([width.cpu(), images.cpu(), layout.reduce_grid(grids)], 1))
+
+        rows = self._rows(
+            "Embedding pictures", f"{backbone.name} {layer} {layout.RECIPE}", self._keys, self._paths, work
+        )
+        images, layouts = np.hsplit(rows[:, 1:], [int(rows[0, 0])])
+        if "image" in wanted:
+            self._keep("image", images, backbone, {})
+        if "layout" in wanted:
+            self._keep("layout", layouts, backbone, {"layer": str(layer), "grid": layout.RECIPE})
+
+    def _caption(self, captioner: Weights) -> list[str]:
+        def work(paths: list[Path]) -> list[bytes]:
+            return [text.encode() for text in self._only(Captioner, captioner)([open_picture(path) for path in paths])]
+
+        step = f"caption {captioner.name}"
+        self._journal.fill("Writing captions", step, self._paths, work)
+        captions = [self._journal.get(step, key).decode() for key in self._keys]
+        if not any(captions):
+            raise InputError(f"{captioner.place} writes only empty captions. Use another --captioner, or --captions.")
+        log.info("The first caption reads %r.", captions[0])
+        return captions
+
+    def _read(self, backbone: Weights, texts: Sequence[str], details: Mapping[str, str]) -> None:
+        def work(batch: list[str]) -> list[bytes]:
+            return _pack(self._backbone(backbone).read(batch))
+
+        rows = self._rows("Embedding texts", f"text {backbone.name}", texts, {text: text for text in texts}, work)
+        self._keep("text", rows, backbone, details)
+
+    def _map_depth(self, depth_model: Weights) -> None:
+        def work(paths: list[Path]) -> list[bytes]:
+            return [self._only(DepthModel, depth_model)(open_picture(path)) for path in paths]
+
+        self._journal.fill("Estimating depth", f"map {depth_model.name}", self._paths, work)
+
+    def _see_depth(self, backbone: Weights, depth_model: Weights) -> None:
+        def work(keys: list[str]) -> list[bytes]:
+            maps = [colour_depth(self._journal.get(f"map {depth_model.name}", key)) for key in keys]
+            return _pack(self._backbone(backbone).see(maps)[0])
+
+        step = f"depth {backbone.name} {depth_model.name}"
+        rows = self._rows("Embedding depth maps", step, self._keys, {key: key for key in self._keys}, work)
+        self._keep("depth", rows, backbone, {"depth-model": depth_model.place})
+
+    def _rows(
+        self, label: str, step: str, keys: Sequence[str], items: Mapping[str, T], work: Callable[[list[T]], list[bytes]]
+    ) -> NDArray[np.float32]:
+        self._journal.fill(label, step, items, work)
+        return np.stack([np.frombuffer(self._journal.get(step, key), np.float32) for key in keys])
+
+    def _keep(self, modality: str, rows: NDArray[np.float32], backbone: Weights, details: Mapping[str, str]) -> None:
+        if backbone.folder and modality != "layout":  # whose whole source is compared, wherever the folder lies
+            details = {**details, "folder": backbone.place}
+        self.targets[modality], self.sources[modality] = rows.copy(), str(Source(backbone.name, details))
+
+    def _backbone(self, weights: Weights) -> Backbone:
+        return self._only(load_backbone, weights)
+
+    def _only(self, load: Callable[[Weights, torch.device], T], weights: Weights) -> T:
+        """That network, loaded once the one before is gone. So no caller may keep it."""
+        if (load, weights) not in self._loaded:
+            self.unload()
+            log.info("Loading %s", weights.place)
+            self._loaded[load, weights] = load(weights, self._device)
+        network: T = self._loaded[load, weights]
+        return network
+
+    def unload(self) -> None:
+        if self._loaded:
+            self._loaded.clear()
+            gc.collect()
+            torch.cuda.empty_cache()
+
+
+@contextmanager
+def open_embedder(paths: Sequence[Path], journal: Path | None, device: str | torch.device | None) -> Iterator[Embedder]:
+    """Opens every picture first, so that a broken one is found before any download."""
+    chosen = choose_device(device)
+    keys = [_content_key(path) for path in track(paths, "Reading pictures")]
+    with open_journal(journal, BATCH_SIZES[chosen.type]) as opened, torch.no_grad():
+        embedder = Embedder(paths, keys, opened, chosen)
+        try:
+            yield embedder
+        except torch.OutOfMemoryError as error:
+            raise InputError(f"{chosen} is out of memory. Free it, or go on with --device cpu.") from error
+        finally:
+            embedder.unload()
+
+
+def _content_key(path: Path) -> str:
+    image = open_picture(path)
+    return f"{image.size} {hashlib.sha256(image.tobytes()).hexdigest()}"
+
+
+def _pack(rows: torch.Tensor) -> list[bytes]:
+    if not rows.isfinite().all():
+        raise InputError("The backbone gives NaN or infinite values. Download it again, or name another.")
+    return [row.tobytes() for row in rows.float().cpu().numpy()]
