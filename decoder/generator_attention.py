@@ -19,7 +19,7 @@ PROJECTION = ("image_proj.proj.weight", "image_proj.proj.bias", "image_proj.norm
 
 
 def _heads(x: Tensor, heads: int) -> Tensor:
-    return x.unflatten(-1, (heads, -1)).transpose(1, 2)
+    return torch.unflatten(x, -1, (heads, -1)).transpose(1, 2)
 
 
 class SelfAttention:
@@ -89,5 +89,5 @@ class Adapter:
     def __call__(self, embeddings: Tensor) -> Tensor:
         """(modalities, dim) to (modalities, tokens, every layer's keys and values)."""
         weight, bias, gain, shift = self._projection
-        tokens = linear(embeddings.to(weight.dtype), weight, bias).unflatten(-1, (-1, len(gain)))
+        tokens = linear(embeddings.to(weight.dtype), weight, bias).view(len(embeddings), -1, len(gain))
         return linear(layer_norm(tokens, gain.shape, gain, shift), self._keys_and_values)

@@ -1,5 +1,6 @@
 """Loading the generator from the hub or from folders. Whatever can be refused is, before the big weights load."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,7 +25,8 @@ ADAPTER_FILE = "sdxl_models/ip-adapter_sdxl_vit-h.safetensors"
 def _loading(option: str, name: str) -> Iterator[None]:
     for library in (diffusers, transformers):
         library.utils.logging.set_verbosity_error()
-        library.utils.logging.disable_progress_bar()
+        if not sys.stderr.isatty():
+            library.utils.logging.disable_progress_bar()
     try:
         yield
     except (OSError, ValueError, SafetensorError) as error:

@@ -95,7 +95,7 @@ class DiffusionPrior(Prior):
 
     def __init__(self, dim: int) -> None:
         super().__init__(dim)
-        widths = [min(max(dim, 256), 1024) // 2**level for level in range(5)]
+        widths = [min(max(dim, 256), 1024) // 16 * factor for factor in (16, 8, 4, 2, 1)]
         self.time_width = widths[2] * 2
         self.first = Layer(dim, widths[0])
         self.down = nn.ModuleList(Stage(a, b, self.time_width, dim) for a, b in pairwise(widths))

@@ -32,11 +32,6 @@ def schedule(steps: int) -> tuple[Tensor, Tensor]:
     return t, torch.stack([clean, noisy, (beta * (1 - then) / (1 - now)).sqrt()], dim=1)
 
 
-def _product(x: Tensor, weight: Tensor) -> Tensor:
-    """(priors, n, a) times (priors, b, a) transposed."""
-    return x @ weight.mT
-
-
 def _rows(tensors: Iterable[Tensor]) -> Tensor:
     return torch.stack(list(tensors))[:, None]
 
@@ -61,11 +56,11 @@ class _Stage:
 
     def project(self, condition: Tensor) -> Tensor:
         """For the branch with the condition, then for the one without: (priors, 2n, width)."""
-        projected = _product(condition, self.projection) + self.offset
+        projected = condition @ self.projection.mT + self.offset
         return torch.cat([projected, torch.zeros_like(projected)], dim=1)
 
     def __call__(self, x: Tensor, step: int, projected: Tensor) -> Tensor:
-        return self.activate(_product(x, self.weight) + self.table[step] + projected)
+        return self.activate(x @ self.weight.mT + self.table[step] + projected)
 
 
 class _Diffusion:
@@ -94,8 +89,8 @@ class _Diffusion:
         sample = self.start.expand(-1, condition.shape[1], -1)
         for step, (clean, noisy) in enumerate(self.weights[:-1]):
             hidden = self._guided(sample, step, projected)
-            sample = self.drift[step].add(_product(hidden, self.around), alpha=clean).add(sample, alpha=noisy)
-        return _product(self._guided(sample, len(self.weights) - 1, projected), self.last) + self.last_bias
+            sample = self.drift[step].add(hidden @ self.around.mT, alpha=clean).add(sample, alpha=noisy)
+        return self._guided(sample, len(self.weights) - 1, projected) @ self.last.mT + self.last_bias
 
     def _guided(self, sample: Tensor, step: int, projected: Sequence[Tensor]) -> Tensor:
         """The network short of its last layer, which is linear and so can follow guidance."""
@@ -142,7 +137,7 @@ class Sampler:
 
     def __call__(self, embeddings: Vectors) -> Mapping[str, NDArray[np.float32]]:
         """Each modality's (d,) or (n, d) to the same shape. Modalities that have no prior are left out."""
-        found = {}
+        found: dict[str, NDArray[np.float32]] = {}
         for names, run in self._groups.items():
             conditions = torch.from_numpy(np.stack([embeddings[m] for m in names], dtype=np.float32))
             output = run(conditions.to(self._device).view(len(names), -1, conditions.shape[-1]))

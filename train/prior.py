@@ -4,12 +4,13 @@ import copy
 import logging
 import math
 from collections.abc import Mapping
+from typing import cast
 
 import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss, normalize
 
-from cogstream.decoder.prior import TIMESTEPS, DiffusionPrior, DirectPrior, Kind, Priors, signal_levels
+from cogstream.decoder.prior import TIMESTEPS, DiffusionPrior, DirectPrior, Kind, Priors, Stage, signal_levels
 from cogstream.decoder.prior_sampler import batched
 from cogstream.stream.errors import InputError
 from cogstream.stream.progress import track
@@ -39,7 +40,7 @@ def fit_priors(
     condition's stimulus, (n,). `epochs` is for `diffusion` alone.
     """
     rows = rows.long().to(device)
-    shown, stimulus = rows.unique(return_inverse=True)
+    shown, stimulus = torch.unique(rows, return_inverse=True)
     if len(shown) < 2:
         raise InputError("A prior needs trials of at least two stimuli. Train on more, or with --prior none.")
     with torch.random.fork_rng(range(torch.cuda.device_count() if rows.is_cuda else 0)):
@@ -51,24 +52,22 @@ def fit_priors(
             prior.condition.fit(x)
             prior.target.fit(y)
             if isinstance(prior, DiffusionPrior):
-                _fit_diffusion(prior, x, y[rows], order % (2 * FOLDS) == 0, epochs or EPOCHS, modality)
+                _fit_diffusion(prior, x, y, rows, order, epochs or EPOCHS, modality)
             elif isinstance(prior, DirectPrior):
-                _fit_direct(prior, prior.condition.standardise(x), prior.target.standardise(y)[rows], order % FOLDS)
+                prior.weight.copy_(_regress(prior.condition.standardise(x), prior.target.standardise(y)[rows], order))
     return priors.cpu().eval().requires_grad_(False)
 
 
-def _fit_direct(prior: DirectPrior, x: Tensor, y: Tensor, fold: Tensor) -> None:
+def _regress(x: Tensor, y: Tensor, stimulus: Tensor) -> Tensor:
     """Ridge regression, with the penalty chosen by cross-validation over stimuli.
 
     An expert was trained to point at its target, so the map shrinks toward a multiple of the identity, not toward
     zero. A few stimuli span little of the space, and the rest of it would otherwise be lost.
     """
-    parts = [
-        ((x[fold == k].T @ x[fold == k]).double(), (x[fold == k].T @ y[fold == k]).double()) for k in fold.unique()
-    ]
+    folds = (stimulus % FOLDS == fold for fold in range(FOLDS))
+    parts = [((x[rows].T @ x[rows]).double(), (x[rows].T @ y[rows]).double()) for rows in folds]
     xx, xy = (torch.stack(sums).sum(0) for sums in zip(*parts, strict=True))
-    identity = torch.eye(len(xx), device=x.device)
-    errors = torch.zeros(len(PENALTIES), device=x.device)
+    errors = xx.new_zeros(len(PENALTIES))
     for held_xx, held_xy in parts:
         gain, spectrum, basis, rest = _around_identity(xx - held_xx, xy - held_xy)
         wanted = (rest * (basis.T @ (held_xy - gain * held_xx))).sum(1)
@@ -77,7 +76,8 @@ def _fit_direct(prior: DirectPrior, x: Tensor, y: Tensor, fold: Tensor) -> None:
             shrink = 1 / (spectrum + penalty * len(x))
             errors[i] += shrink @ overlap @ shrink - 2 * shrink @ wanted
     gain, spectrum, basis, rest = _around_identity(xx, xy)
-    prior.weight.copy_(gain * identity + basis / (spectrum + PENALTIES[int(errors.argmin())] * len(x)) @ rest)
+    correction = basis / (spectrum + PENALTIES[int(errors.argmin())] * len(x)) @ rest
+    return (gain * torch.eye(len(xx), device=x.device) + correction).float()
 
 
 def _around_identity(xx: Tensor, xy: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -87,15 +87,36 @@ def _around_identity(xx: Tensor, xy: Tensor) -> tuple[Tensor, Tensor, Tensor, Te
     return gain, spectrum, basis, basis.T @ (xy - gain * xx)
 
 
-def _fit_diffusion(prior: DiffusionPrior, x: Tensor, y: Tensor, held: Tensor, epochs: int, name: str) -> None:
-    """Eq. 5. The rows in `held` choose the epoch and the guidance."""
-    conditions, clean = prior.condition.standardise(x[~held]), prior.target.standardise(y[~held])
+@torch.no_grad()
+def _start_as(prior: DiffusionPrior, weight: Tensor, conditions: Tensor) -> None:
+    """Start the last stage as the linear map `weight`, which a few thousand trials are too few to teach it.
+
+    The map's main components pass through the activation in pairs, since silu(z) - silu(-z) = z.
+    """
+    stage, weight = cast(Stage, prior.up[-1]), weight * prior.target.std
+    width, predicted = stage.condition.out_features, conditions @ weight
+    main = torch.linalg.eigh((predicted.T @ predicted).double())[1][:, -width:].float()
+    main = main @ torch.nn.init.orthogonal_(main.new_empty(main.shape[1], width))  # so that all units are alike in size
+    spread = (predicted @ main).std().clamp(min=1e-6)
+    pairs = torch.cat([torch.eye(width), -torch.eye(width)]).to(weight)
+    stage.condition.weight.copy_(3 * (weight @ main).T / spread)  # 3: above what the untrained stages add
+    stage.layer.linear.weight.copy_(pairs)
+    prior.last.weight.copy_(spread * main @ pairs.T / prior.target.std[:, None])
+
+
+def _fit_diffusion(
+    prior: DiffusionPrior, x: Tensor, y: Tensor, rows: Tensor, stimulus: Tensor, epochs: int, name: str
+) -> None:
+    """Eq. 5. A tenth of the stimuli are held out to choose the epoch and the guidance."""
+    held = stimulus % 10 == 0
+    conditions, clean = prior.condition.standardise(x[~held]), prior.target.standardise(y)[rows[~held]]
+    _start_as(prior, _regress(conditions, clean, stimulus[~held]), conditions)
     picks = held.nonzero()[:, 0][torch.randperm(int(held.sum()))[:MAX_VALIDATION]]
     optimiser = torch.optim.AdamW(prior.parameters(), LEARNING_RATE, fused=True)
     batches = math.ceil(len(clean) / BATCH)
     total = epochs * batches
     rate = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda i: min((i + 1) / (0.05 * total), 1 - i / total))
-    levels, best, kept = signal_levels().to(clean), -math.inf, prior.state_dict()
+    levels, best, kept = signal_levels().to(clean), math.inf, prior.state_dict()
     for epoch in track(range(epochs, 0, -1), f"Prior for {name}"):
         for batch in torch.randperm(len(clean), device=x.device).tensor_split(batches):
             t = torch.randint(TIMESTEPS, batch.shape, device=x.device)
@@ -107,19 +128,21 @@ def _fit_diffusion(prior: DiffusionPrior, x: Tensor, y: Tensor, held: Tensor, ep
             torch.nn.utils.clip_grad_norm_(prior.parameters(), 1.0)
             optimiser.step()
             rate.step()
-        if (epoch - 1) % math.ceil(epochs / 10) == 0 and (score := _choose_guidance(prior, x[picks], y[picks])) > best:
-            best, kept = score, copy.deepcopy(prior.state_dict())
+        if (epoch - 1) % math.ceil(epochs / 10) == 0:
+            rank = _choose_guidance(prior, x[picks], y, rows[picks])
+            if rank <= best:
+                best, kept = rank, copy.deepcopy(prior.state_dict())
     prior.load_state_dict(kept)
-    log.info("Prior for %s: guidance %g, cosine %.3f on held-out stimuli.", name, prior.guidance, best)
+    log.info("Prior for %s: guidance %g; a held-out stimulus ranks %.1f of %d.", name, prior.guidance, best, len(y))
 
 
-def _choose_guidance(prior: DiffusionPrior, x: Tensor, y: Tensor) -> float:
-    """Set the guidance whose samples point most nearly at `y`, seen from the targets' mean, and give that cosine."""
-    scores, truth = {}, normalize(y - prior.target.mean)
+def _choose_guidance(prior: DiffusionPrior, x: Tensor, y: Tensor, rows: Tensor) -> float:
+    """Set the guidance whose samples best retrieve `rows` among all of `y`. Gives the geometric mean of their ranks."""
+    ranks, gallery = {}, normalize(y)
     for guidance in GUIDANCES:
         prior.guidance.fill_(guidance)
-        samples = batched([prior])(x[None])[0]
-        scores[guidance] = float((normalize(samples - prior.target.mean) * truth).sum(1).mean())
-    chosen = max(scores, key=scores.__getitem__)
+        scores = batched([prior])(x[None])[0] @ gallery.T
+        ranks[guidance] = float((scores > scores.gather(1, rows[:, None])).sum(1).log1p().mean().exp())
+    chosen = min(ranks, key=ranks.__getitem__)
     prior.guidance.fill_(chosen)
-    return scores[chosen]
+    return ranks[chosen]

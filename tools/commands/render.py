@@ -1,0 +1,33 @@
+from typing import Annotated
+
+from typer import Option
+
+from cogstream.tools import options, render_options
+
+
+def render(
+    model: options.Model,
+    connect: Annotated[str, Option(metavar="ENDPOINT", help="The --render-bind of `cogstream serve`.")],
+    sdxl: render_options.Sdxl = None,
+    ip_adapter: render_options.IpAdapter = None,
+    steps: render_options.Steps = None,
+    decoder: render_options.Decoder = None,
+    prior_steps: render_options.PriorSteps = None,
+    seed: options.Seed = 0,
+    keys: options.Keys = None,
+    device: options.Device = None,
+) -> None:
+    """Make the pictures for a `serve`, on another GPU or machine."""
+    from cogstream.decoder.picture_settings import PictureSettings
+    from cogstream.tools.worker_supervisor import Assignment, supervise
+
+    settings = PictureSettings(
+        sdxl=sdxl,
+        ip_adapter=ip_adapter,
+        steps=steps,
+        decoder=decoder,
+        prior_steps=prior_steps,
+        seed=seed,
+        device=device,
+    )
+    supervise(Assignment("pictures", str(model), connect, settings, None if keys is None else str(keys)))
