@@ -1,0 +1,95 @@
+import os
+import shutil
+import subprocess
+from contextlib import ExitStack, closing
+
+import pytest
+import zmq
+from wire import ANY_PORT, COGSTREAM, answer, eventually, status
+
+from cogstream.stream import subscribe
+from cogstream.stream.errors import InputError
+from cogstream.stream.publisher import publishing
+from cogstream.stream.sockets import QUEUE, connect, listen, make_keys
+from cogstream.stream.subscriber import poll
+
+
+@pytest.fixture
+def keys(tmp_path):
+    make_keys(tmp_path / "keys")
+    return tmp_path / "keys"
+
+
+def test_only_the_holder_of_the_client_key_receives(keys, tmp_path):
+    own, copied = tmp_path / "own", tmp_path / "copied"
+    make_keys(own)
+    copied.mkdir()
+    shutil.copy(keys / "server.key", own)  # the server's public key is no secret
+    for name in ("server.key", "client.key_secret"):
+        shutil.copy(keys / name, copied)
+    with publishing(ANY_PORT, keys) as publisher, ExitStack() as stack:
+        *refused, admitted = [
+            stack.enter_context(closing(poll(publisher.endpoint, keys=folder, timeout=0.01)))
+            for folder in (None, own, copied)
+        ]
+        received = []
+        while len(received) < 25:
+            publisher.publish(status())
+            assert [next(client) for client in refused] == [None, None]
+            received += filter(None, [next(admitted)])
+    assert received[-1].state == "running"
+
+
+@pytest.mark.parametrize("open_socket", [listen, connect])
+@pytest.mark.parametrize(
+    "host", ["*", "0.0.0.0", "[::]", "eth0", "192.0.2.1", "127.0.0.1.invalid", "127.0.0.1:0;192.0.2.1", "x@127.0.0.1"]
+)
+def test_off_loopback_needs_keys_before_any_socket_is_made(open_socket, host, monkeypatch):
+    monkeypatch.setattr(zmq, "Context", lambda: pytest.fail("a socket was made"))
+    with pytest.raises(InputError, match="cogstream keys"), open_socket(zmq.PUB, f"tcp://{host}:1"):
+        pass
+
+
+@pytest.mark.parametrize("endpoint", ["5555", "localhost:5555", "tcp://127.0.0.1", "http://127.0.0.1:1", "tcp://[:x"])
+def test_a_malformed_endpoint_is_named(endpoint, monkeypatch):
+    monkeypatch.setattr(zmq, "Context", lambda: pytest.fail("a socket was made"))
+    with pytest.raises(InputError, match="not an endpoint"):
+        next(subscribe(endpoint))
+
+
+def test_an_address_in_use_and_a_missing_key_are_named(keys):
+    with publishing(ANY_PORT) as first, pytest.raises(InputError, match="in use"), publishing(first.endpoint):
+        pass
+    (keys / "client.key").unlink()
+    with pytest.raises(InputError, match=r"client\.key"), publishing(ANY_PORT, keys):
+        pass
+
+
+def test_keys_are_private_and_never_overwritten(tmp_path):
+    def run():
+        return subprocess.run([*COGSTREAM, "keys", tmp_path], capture_output=True, text=True, check=False)
+
+    assert run().returncode == 0
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    assert len(before) == 4
+    assert os.name == "nt" or all(file.stat().st_mode & 0o077 == 0 for file in before)
+    again = run()
+    assert (again.returncode, "already holds keys" in again.stderr) == (2, True)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_stuck_subscriber_costs_another_nothing():
+    with publishing(ANY_PORT) as publisher, ExitStack() as stack:
+        stuck, reader = (stack.enter_context(closing(poll(publisher.endpoint, timeout=0.05))) for _ in range(2))
+        for client in (stuck, reader):
+            eventually(lambda client=client: publisher.publish(status()) and next(client))
+        arriving, total = (message for message in reader if message and message.topic == "concepts"), 4 * QUEUE
+        for first in range(0, total, 100):
+            sent = [publisher.publish(answer(trial, tag="x" * 10_000)) for trial in range(first, first + 100)]
+            assert [next(arriving) for _ in sent] == sent
+        assert sum(1 for _ in iter(stuck.__next__, None)) < total
+
+
+def test_silence_raises_after_the_timeout():
+    with publishing(ANY_PORT) as publisher, pytest.raises(TimeoutError, match="Nothing arrived"):
+        next(subscribe(publisher.endpoint, timeout=0.05))

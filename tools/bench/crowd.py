@@ -1,0 +1,108 @@
+"""A long session with a full house: 50 subscribers, one of which never reads, and a dashboard with an open feed."""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from urllib.request import ProxyHandler, build_opener
+
+import psutil
+import zmq
+
+from cogstream.stream.messages import Candidate, Concepts, Pooled, Shown, Status
+from cogstream.stream.publisher import Publisher, publishing
+from cogstream.stream.sockets import Socket, connect
+from cogstream.tools.bench.timing import Row
+
+GALLERY = 200
+BATCH = 100  # trials between looks at the dashboard's feed
+
+
+def bench_crowd(trials: int = 10_000, subscribers: int = 50) -> Iterator[Row]:
+    """Trials follow each other as fast as they are received. Early and late are the first and the last tenth."""
+    with publishing("tcp://127.0.0.1:*") as publisher, _dashboard(publisher.endpoint) as (dashboard, feed):
+        with ExitStack() as stack:
+            sockets = [stack.enter_context(connect(zmq.SUB, publisher.endpoint)) for _ in range(subscribers)]
+            _join(publisher, sockets, feed)
+            times, memory, counted = [], [], 0
+            for trial in range(trials):
+                _deliver(publisher, _answer(trial, final=False), sockets[1:])
+                times.append(_deliver(publisher, _answer(trial, final=True), sockets[1:]))
+                if (trial + 1) % BATCH == 0 or trial + 1 == trials:
+                    counted = next(count for count, newest in feed if newest == trial)
+                    memory.append([process.memory_info().rss / 1e6 for process in (psutil.Process(), dashboard)])
+        early, late, path = times[: trials // 10], times[-trials // 10 :], f"{subscribers} subscribers, one stuck"
+        yield Row.from_samples(f"{path}: until all have an answer, early", None, early)
+        yield Row.from_samples(f"{path}: late in {trials:,} trials", None, late, limit=2 * statistics.median(early))
+        for name, before, after in zip((path, "dashboard"), memory[len(memory) // 10], memory[-1], strict=True):
+            yield Row(f"{name}: memory gained, early to late", None, after - before, "MB", limit=20)
+        yield Row("dashboard: trials missed", None, trials - counted, "trials", limit=0)
+
+
+@contextmanager
+def _dashboard(endpoint: str) -> Iterator[tuple[psutil.Process, Iterator[tuple[int, int | None]]]]:
+    """Its process, and the `_progress` of each event of its feed."""
+    command = [sys.executable, "-m", "cogstream.tools", "dashboard", "--connect", endpoint, "--port=0", "--no-browser"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+        try:
+            page, _, query = next(child.stdout or iter([""]), "").strip().partition("?")
+            with build_opener(ProxyHandler({})).open(f"{page}feed?{query}", timeout=30) as response:
+                yield psutil.Process(child.pid), (_progress(line[5:]) for line in response if line.startswith(b"data:"))
+        finally:
+            child.terminate()
+
+
+def _progress(event: bytes) -> tuple[int, int | None]:
+    """The trials counted, and the newest that is finished: -1 if none is, None if nothing has arrived."""
+    snapshot = json.loads(event)
+    if snapshot["link"] == "silent" and snapshot["trials"]:
+        raise TimeoutError("The dashboard has stopped receiving.")
+    finished = [trial["trial"] for trial in snapshot["trials"] if trial["final"]]
+    return snapshot["score"]["trials"], max(finished, default=-1) if snapshot["status"] else None
+
+
+def _join(publisher: Publisher, sockets: list[Socket], feed: Iterator[tuple[int, int | None]]) -> None:
+    """Return once everyone receives, and nothing is on its way."""
+    for socket in sockets:
+        socket.rcvtimeo = 30_000
+        socket.subscribe("")
+    publisher.publish(Status(state="running", gallery=GALLERY))
+    while next(feed)[1] is None or not all(socket.poll(0) for socket in sockets):
+        publisher.publish(Status(state="running", gallery=GALLERY))
+    publisher.publish(Status(state="running", gallery=GALLERY, detail="ready"))
+    for socket in sockets:
+        while b"ready" not in socket.recv_multipart()[1]:
+            pass
+
+
+def _deliver(publisher: Publisher, answer: Concepts, readers: list[Socket]) -> float:
+    """Milliseconds until the last of `readers` has `answer`."""
+    start = time.perf_counter()
+    publisher.publish(answer)
+    for socket in readers:
+        socket.recv_multipart()
+    return 1000 * (time.perf_counter() - start)
+
+
+def _answer(trial: int, final: bool) -> Concepts:
+    """A message of the usual size."""
+    ids = [str((trial + rank) % GALLERY) for rank in range(5)]
+    top = [Candidate(id_, f"concept {id_}", 1 / 3, 1 / 7) for id_ in ids]
+    return Concepts(
+        trial=trial,
+        marker=ids[0],
+        tag=None,
+        onset=trial / 5,
+        window_ms=700 if final else 300,
+        final=final,
+        top=top,
+        experts=dict.fromkeys(("image", "text", "depth"), ids),
+        shortlist=ids,
+        flags=[],
+        latency_ms=1.0,
+        shown=Shown(ids[0], top[0].concept, 1),
+        pooled=Pooled(trial // GALLERY + 1, top, ids, []),
+    )
