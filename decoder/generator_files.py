@@ -1,6 +1,7 @@
 """Loading the generator from the hub or from folders. Whatever can be refused is, before the big weights load."""
 
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,12 +24,16 @@ ADAPTER_FILE = "sdxl_models/ip-adapter_sdxl_vit-h.safetensors"
 
 @contextmanager
 def _loading(option: str, name: str) -> Iterator[None]:
+    if (Path(name).is_absolute() or name.startswith(".")) and not Path(name).exists():
+        raise InputError(f"Cannot load {option} {name}: there is no such file or folder.")
     for library in (diffusers, transformers):
         library.utils.logging.set_verbosity_error()
         if not sys.stderr.isatty():
             library.utils.logging.disable_progress_bar()
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The `local_dir_use_symlinks` argument")  # diffusers passes it to the hub
+            yield
     except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(

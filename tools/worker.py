@@ -33,6 +33,7 @@ def work(assignment: Assignment, on_ready: Callable[[], None]) -> None:
         fingerprint = protocol.fingerprint(priors_of(model))
         _exchange(socket, Hello(fingerprint, ready=False), assignment)  # be refused before the long load
         answer = (_painter if assignment.role == "pictures" else _embedder)(model, assignment.settings)
+        del model  # its experts and gallery are of no use here
         on_ready()
         while True:
             task = _exchange(socket, Hello(fingerprint), assignment)

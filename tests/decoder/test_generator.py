@@ -70,6 +70,13 @@ def test_the_picture_equals_stock_diffusers(tiny, tiny_decoder, modalities, step
     assert np.abs(generator.pixels(EMBEDDINGS[:n]).clamp(0, 255).numpy() - expected).max() < 0.01
 
 
+def test_half_precision_keeps_the_vae_in_full(tiny):
+    pipeline = files.load_pipeline(tiny.sdxl, None, torch.device("cuda"))  # as for a GPU, but it stays here
+    assert (pipeline.unet.dtype, pipeline.vae.dtype) == (torch.float16, torch.float32)
+    adapter = files.load_adapter(tiny.ip_adapter, pipeline.unet)
+    assert Generator(pipeline, adapter, ALL, 1, 0, CPU)(VECTORS).size == (SIZE, SIZE)
+
+
 def test_each_embedding_changes_the_picture_and_only_the_seed_else(tiny):
     generator = ours(tiny)
     picture = generator.pixels(EMBEDDINGS)
@@ -149,6 +156,7 @@ def test_a_local_copy_of_the_default_adapter_wants_its_backbone_too(refuse, tiny
 def test_unusable_files_are_refused_before_the_weights_load(refuse, tiny, tmp_path):
     weights, file = load_file(Path(tiny.ip_adapter, files.ADAPTER_FILE)), tmp_path / "adapter.safetensors"
     refuse(model(), "Cannot load --sdxl", sdxl=str(tmp_path))
+    refuse(model(), "no such file or folder", sdxl=str(tmp_path / "typo"))
     refuse(model(), "Cannot load --ip-adapter", ip_adapter=str(tmp_path))
     for missing, match in {"image_proj.proj.bias": "not a plain", "ip_adapter.1.to_k_ip.weight": "not fit"}.items():
         save_file({name: weight for name, weight in weights.items() if name != missing}, file)

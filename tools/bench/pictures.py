@@ -1,6 +1,7 @@
 """A 512 px picture from three embeddings: the diffusers pipeline, resident on the device, against our generator."""
 
 import copy
+import gc
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -43,6 +44,7 @@ def bench_pictures(device: torch.device, sizes: Sizes = FULL, rounds: int = 20) 
             difference = np.abs(np.asarray(ours(), np.float32) - np.asarray(theirs())).mean()
             yield Row("its mean difference from stock", None, float(difference), "of 255")
         del ours
+        gc.collect()  # a generator refers to itself, and holds gigabytes
 
 
 def _like(pipeline: Any) -> Any:
