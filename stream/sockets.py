@@ -60,7 +60,9 @@ def _socket(kind: int, endpoint: str, keys: Path | None) -> Iterator[Socket]:
             f"{endpoint} is not on this machine's loopback, and these messages are brain data. "
             "Make keys with `cogstream keys DIR` and give both ends --keys DIR."
         )
-    with zmq.Context() as context, context.socket(kind) as socket:
+    # Made before the `with`: after a Ctrl-C inside `socket()`, closing the context would wait for ever for that socket.
+    socket = zmq.Context().socket(kind)
+    with socket.context, socket:
         socket.ipv6 = "[" in endpoint
         socket.linger, socket.sndhwm, socket.rcvhwm = 200, QUEUE, QUEUE
         yield socket
