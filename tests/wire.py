@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 
@@ -97,3 +98,21 @@ def browser_page(width=1600, height=900):
         page.on("pageerror", lambda error: errors.append(error))
         yield page
         assert not errors
+
+
+@contextmanager
+def repeating(publisher, *messages):
+    stop = threading.Event()
+
+    def repeat():
+        while not stop.wait(0.02):
+            for message in messages:
+                publisher.publish(message)
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()

@@ -63,7 +63,8 @@ class Tally:
             if k < gallery
         ]
         majority = max(self._shown.values()) / trials
-        return Score(trials, rates, majority if trials >= 20 and majority > 1 / gallery + 0.1 else None)
+        lopsided = trials >= 20 and majority > max(1 / gallery + 0.1, 0.25)
+        return Score(trials, rates, majority if lopsided else None)
 
     def __str__(self) -> str:
         score = self.score

@@ -181,7 +181,7 @@ def _shown(answer: Concepts) -> str:
 
 
 def _name(candidate: Candidate) -> str:
-    return candidate.concept if candidate.p is None else f"{candidate.concept} {candidate.p:.0%}"
+    return candidate.concept if candidate.p is None else f"{candidate.p:.0%} {candidate.concept}"
 
 
 def _state(status: Status) -> str:

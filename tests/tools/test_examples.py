@@ -1,12 +1,10 @@
 import shutil
 import sys
-import threading
 import uuid
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from wire import ANY_PORT, answer, drop, need, process, status
+from wire import ANY_PORT, answer, drop, need, process, repeating, status
 
 from cogstream.stream.answers import AnswerOutlet
 from cogstream.stream.lsl import ANSWERS_TYPE, library
@@ -15,24 +13,6 @@ from cogstream.stream.publisher import publishing
 from cogstream.stream.sockets import make_keys
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-@contextmanager
-def repeating(publisher, *messages):
-    stop = threading.Event()
-
-    def repeat():
-        while not stop.wait(0.02):
-            for message in messages:
-                publisher.publish(message)
-
-    thread = threading.Thread(target=repeat)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
 
 
 @pytest.mark.parametrize("locked", [False, True])

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from msgspec.structs import replace
-from wire import ANY_PORT, COGSTREAM, answer, drop, process, status
+from wire import ANY_PORT, COGSTREAM, answer, drop, process, repeating, status
 
 from cogstream.stream.messages import Image, Pooled
 from cogstream.stream.publisher import publishing
@@ -79,7 +79,7 @@ def test_plain_lines(capsys):
     assert capsys.readouterr().out.splitlines() == [
         watching.SIMULATED,
         "running",
-        "trial 1: [red]\ufffd[2J\ufffd (rank 2) -> dog 50%, [red]\ufffd[2J\ufffd 25%, fox 12%",
+        "trial 1: [red]\ufffd[2J\ufffd (rank 2) -> 50% dog, 25% [red]\ufffd[2J\ufffd, 12% fox",
         "trial 2: cat dropped (gap)",
     ]
     assert str(tally) == "top-1 0.0% (chance 0.5%), top-5 100.0% (chance 2.5%) over 1 simulated single trials"
@@ -103,8 +103,17 @@ def test_the_live_view_keeps_text_as_text(capsys, monkeypatch):
     assert "\x1b[2J" not in screen
 
 
-def test_the_command_says_when_nothing_arrives_and_stops_cleanly():
-    with publishing(ANY_PORT) as silent, process(*COGSTREAM, "watch", "--connect", silent.endpoint) as child:
-        assert child.stderr.readline().startswith(f"Nothing is arriving from {silent.endpoint}")
+def test_silence_is_said_once(caplog, monkeypatch):
+    monkeypatch.setattr(watching, "SILENCE", 0.05)
+    rounds = iter(range(9))
+    with publishing(ANY_PORT) as silent:
+        watching.watch(silent.endpoint, until=lambda: next(rounds) == 2)
+    assert caplog.text.count(f"Nothing is arriving from {silent.endpoint}") == 1
+
+
+def test_the_command_stops_cleanly():
+    with publishing(ANY_PORT) as publisher, process(*COGSTREAM, "watch", "--connect", publisher.endpoint) as child:
+        with repeating(publisher, status()):
+            assert child.stdout.readline() == "running\n"
         child.send_signal(signal.SIGTERM)
         assert (child.communicate(timeout=10), child.returncode) == (("", ""), 0)
