@@ -25,7 +25,9 @@ class Contract:
 
     def check(self, header: Header) -> None:
         if (header.preprocessed == "repetitions") != (self.preprocessed == "repetitions"):
-            official, other = ("The model's training data", header.name)[:: 1 if self.preprocessed == "repetitions" else -1]
+            official, other = ("The model's training data", header.name)[
+                :: 1 if self.preprocessed == "repetitions" else -1
+            ]
             raise InputError(
                 f"{official} had THINGS-EEG2's official 17-channel preprocessing, whose whitening cannot be repeated "
                 f"on anything else, and {other} did not. Train and decode on the same form, such as the raw files."

@@ -28,3 +28,19 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def check_replaceable(path: Path, key: str) -> None:
+    """Refuse to write over a file unless it is a safetensors file of the same kind, known by a metadata `key`."""
+    from safetensors import SafetensorError, safe_open
+
+    check_writable(path)
+    if not path.exists() or not path.stat().st_size:
+        return
+    try:
+        with safe_open(path, "numpy") as file:
+            same_kind = key in (file.metadata() or {})
+    except SafetensorError:
+        same_kind = False
+    if not same_kind:
+        raise InputError(f"{path} exists and is not a {key} file, so it is not overwritten. Choose another name.")

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -14,7 +14,7 @@ from cogstream.stream import channels
 from cogstream.stream.aligner import MAX_SILENCE, Aligner
 from cogstream.stream.inlets import Inlet, LostError, discover
 from cogstream.stream.signal import Block, Header
-from cogstream.stream.sources import Source, choose_eeg, choose_markers, trigger_channel
+from cogstream.stream.sources import Needed, Source, choose_eeg, choose_markers, trigger_channel
 from cogstream.stream.units import Gauge
 
 log = logging.getLogger(__name__)
@@ -26,11 +26,11 @@ _MARKERS_AT_ONCE = 4096
 
 @dataclass(frozen=True)
 class Wanted:
-    """What to listen to. `ch_names` are the channels needed, and `channels` renames the stream's."""
+    """What to listen to. `needed` gives the channels that a source must have, and `channels` renames the stream's."""
 
     eeg: str | None = None
     markers: str | None = None
-    ch_names: Sequence[str] = ()
+    needed: Needed | None = None
     channels: str | None = None
     delay_ms: float = 0.0
     needs_markers: bool = True
@@ -82,6 +82,10 @@ class Listener:
                 f"{'after' if apart > 0 else 'before'} the EEG. Stamp both with LSL's local_clock()."
             )
         return found
+
+    def behind(self) -> float:
+        """Seconds since the EEG inlet was last read to its end."""
+        return time.perf_counter() - self._drained if self._eeg else 0.0
 
     def arrival(self, n_samples: int) -> float:
         """The `time.perf_counter()` at which there were first `n_samples`; for a backlog, the earliest possible."""
@@ -172,11 +176,11 @@ class Listener:
         """Open what is missing. This blocks, so it runs beside the polling."""
         inlets, wanted, current = discover(), self._wanted, self._eeg
         self._seen = sources = [inlet.source for inlet in inlets]
-        source = choose_eeg(sources, wanted.eeg, wanted.ch_names, wanted.channels)
+        source = choose_eeg(sources, wanted.eeg, wanted.needed, wanted.channels)
         if source is None:
             return None, None
         header = source.header(wanted.channels)
-        channels.pick(wanted.ch_names, header.ch_names, f"The stream {source.name}")
+        channels.pick(wanted.needed(header) if wanted.needed else (), header.ch_names, f"The stream {source.name}")
         eeg = inlets[sources.index(source)]
         chosen = None
         if self._lacks_markers() and not (wanted.markers and trigger_channel(header, wanted.markers) is not None):

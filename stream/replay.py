@@ -8,13 +8,14 @@ import logging
 import time
 import uuid
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cogstream.stream import channels, lsl
 from cogstream.stream.errors import InputError
-from cogstream.stream.markers import RECORDED_IN
+from cogstream.stream.markers import RECORDED_IN, StimulusFilter
 from cogstream.stream.signal import Block, Gap, Header, Recording
 
 log = logging.getLogger(__name__)
@@ -51,14 +52,22 @@ class Amplifier:
 
 
 def replay(
-    recordings: Iterable[Recording], name: str, *, speed: float = 1.0, wait: bool = False, chunk: int | None = None
+    recordings: Iterable[Recording],
+    name: str,
+    *,
+    speed: float = 1.0,
+    wait: bool = False,
+    chunk: int | None = None,
+    events: str | None = None,
 ) -> None:
     """Stream `recordings` one after another, `chunk` samples at a time (by default 10 ms' worth)."""
     if not speed > 0:
         raise InputError(f"--speed must be above 0, not {speed}.")
-    amplifier, origin = None, 0.0
+    amplifier, origin, is_wanted = None, 0.0, StimulusFilter(events)
     for recording in recordings:
         header = recording.header
+        if events is not None:
+            recording = replace(recording, events=[event for event in recording.events if is_wanted(event.text)])
         if amplifier is None:
             amplifier = Amplifier(name, header)
             log.info("Streaming %s and %s-markers%s", name, name, "; waiting for a consumer of both" * wait)

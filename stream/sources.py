@@ -1,7 +1,7 @@
 """What an LSL stream says of itself, live or in an XDF file, and which stream to take. No I/O."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
@@ -15,6 +15,8 @@ from cogstream.stream.lsl import ANSWERS_TYPE
 from cogstream.stream.markers import MAX_LENGTH
 from cogstream.stream.signal import Header, read_notes
 from cogstream.stream.units import Gauge, volts_per
+
+Needed = Callable[[Header], Sequence[str]]
 
 _MARKER_TYPE = re.compile(r"marker|annotation|event|trigger|stim", re.IGNORECASE)
 _OTHER_CHANNEL = re.compile(r"stim|trig|marker|eog|ecg|emg|aux|misc|acc|gyro|counter", re.IGNORECASE)
@@ -106,21 +108,22 @@ def only(candidates: Sequence[Source], what: str, flag: str) -> Source | None:
 
 
 def choose_eeg(
-    sources: Sequence[Source], name: str | None, wanted: Sequence[str] = (), names: str | None = None
+    sources: Sequence[Source], name: str | None, needed: Needed | None = None, names: str | None = None
 ) -> Source | None:
-    """The stream called `name`, or else the one that has the `wanted` channels, or else the one that is EEG."""
+    """The stream called `name`, or else the one that has the `needed` channels, or else the one that is EEG."""
     if name is not None:
         named = [source for source in sources if source.name == name]
         if named and not any(source.is_signal for source in named):
             raise InputError(f"{named[0]} is not a regularly sampled signal. Name the EEG stream with --eeg.")
         return only([source for source in named if source.is_signal], "EEG", "--eeg")
-    fitting = [source for source in sources if wanted and source.is_signal and _has(source, wanted, names)]
+    fitting = [source for source in sources if needed and source.is_signal and _has(source, needed, names)]
     return only(fitting or [source for source in sources if source.says_eeg], "EEG", "--eeg")
 
 
-def _has(source: Source, wanted: Sequence[str], names: str | None) -> bool:
+def _has(source: Source, needed: Needed, names: str | None) -> bool:
     try:
-        channels.pick(wanted, source.header(names).ch_names, source.name)
+        header = source.header(names)
+        channels.pick(needed(header), header.ch_names, source.name)
     except InputError:
         return False
     return True

@@ -1,5 +1,7 @@
 """Users' text stays text: in terminals and in spreadsheets."""
 
+from collections import Counter
+
 
 def printable(text: str) -> str:
     """Replace control characters, which a terminal would obey, with U+FFFD."""
@@ -9,3 +11,9 @@ def printable(text: str) -> str:
 def csv_cell(text: str) -> str:
     """Keep a spreadsheet from running `text` as a formula."""
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def listing(counts: Counter[str]) -> str:
+    """The commonest texts with their counts, for a message."""
+    parts = [f"{text or '(empty)'} × {count}" for text, count in counts.most_common(8)]
+    return ", ".join(parts + ["..."] * (len(counts) > 8)) or "none"

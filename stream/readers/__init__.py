@@ -8,7 +8,9 @@ from cogstream.stream.errors import InputError
 from cogstream.stream.readers import things
 from cogstream.stream.signal import Recording
 
-__all__ = ["read_recordings"]
+__all__ = ["Given", "as_recordings", "read_recordings"]
+
+Given = str | Path | Recording
 
 
 def read_recordings(
@@ -34,6 +36,13 @@ def read_recordings(
                 raise InputError(f"{file} is given twice. Name each recording once.")
             files[file.resolve()] = file
     return (_delayed(_read(file, channels, eeg, markers), delay_ms) for file in files.values())
+
+
+def as_recordings(given: Given | Iterable[Given], split: str) -> Iterator[Recording]:
+    """Recordings as they are, and paths as `read_recordings` reads them."""
+    for item in [given] if isinstance(given, str | Path | Recording) else given:
+        yield from [item] if isinstance(item, Recording) else read_recordings(item, split)
+        del item  # a raw session is gigabytes: let go of it before the next is read
 
 
 def _read(path: Path, channels: str | None, eeg: str | None, markers: str | None) -> Recording:

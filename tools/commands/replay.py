@@ -1,0 +1,34 @@
+import itertools
+from contextlib import suppress
+from typing import Annotated
+
+from typer import Option
+
+from cogstream.tools import options
+
+
+def replay(
+    recordings: options.Recordings,
+    name: Annotated[str, Option("--name", metavar="NAME", help="Streams NAME and NAME-markers.")] = "cogstream-replay",
+    speed: Annotated[float, Option(metavar="X", help="Times real time. The stamps do not change.")] = 1.0,
+    wait: Annotated[bool, Option("--wait", help="Start once a consumer has both streams.")] = False,
+    loop: Annotated[bool, Option("--loop", help="Start again at the end.")] = False,
+    chunk: Annotated[int | None, Option(min=1, metavar="N", help="Samples in a chunk. Default: 10 ms' worth.")] = None,
+    split: options.Split = None,
+    events: Annotated[str | None, Option(metavar="REGEX", help="Send only these markers. Default: all.")] = None,
+    channels: options.Channels = None,
+    eeg: options.Eeg = None,
+    markers: options.Markers = None,
+) -> None:
+    """Stream recordings over LSL as an amplifier would."""
+    from cogstream.stream import replay as replaying
+    from cogstream.stream.readers import read_recordings
+
+    passes = (
+        read_recordings(recordings, split or "test", channels, eeg=eeg, markers=markers)
+        for _ in (itertools.count() if loop else range(1))
+    )
+    with suppress(KeyboardInterrupt):
+        replaying.replay(
+            itertools.chain.from_iterable(passes), name, speed=speed, wait=wait, chunk=chunk, events=events
+        )

@@ -1,0 +1,66 @@
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from cogstream.tools import options
+
+
+class Preset(StrEnum):
+    live = "live"
+    paper = "paper"
+
+
+class Prior(StrEnum):
+    diffusion = "diffusion"
+    direct = "direct"
+    none = "none"
+
+
+def train(
+    recordings: options.Recordings,
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
+    stimuli: Annotated[
+        Path | None, Option("--stimuli", metavar="STIMULI", help="From `embed`. Default: each marker is a class.")
+    ] = None,
+    preset: Annotated[Preset, Option(help="live: early, fast answers. paper: CognitionCapturer.")] = Preset.live,
+    epochs: Annotated[int | None, Option(min=1, metavar="N", help="The networks' most epochs. Default: 20.")] = None,
+    prior: Annotated[Prior | None, Option(help="Default: direct for live, diffusion for paper.")] = None,
+    allow_confounded: Annotated[bool, Option("--allow-confounded", help="Train on a confounded design.")] = False,
+    seed: options.Seed = 0,
+    split: options.Split = None,
+    events: options.Events = None,
+    channels: options.Channels = None,
+    eeg: options.Eeg = None,
+    markers: options.Markers = None,
+    delay: options.Delay = 0,
+    device: options.Device = None,
+) -> None:
+    """Train a model on recordings."""
+    from cogstream.stream.files import check_replaceable
+    from cogstream.stream.readers import read_recordings
+
+    check_replaceable(output, "model")
+    read = read_recordings(recordings, split or "train", channels, eeg=eeg, markers=markers, delay_ms=delay)
+
+    from cogstream.train import fit
+
+    model = fit(
+        read,
+        stimuli,
+        preset=preset.value,
+        epochs=epochs,
+        prior=prior.value if prior else None,
+        events=events,
+        allow_confounded=allow_confounded,
+        seed=seed,
+        device=device,
+    )
+    model.save(output)
+    about, held = model.training, model.training["validation"]
+    print(
+        f"Wrote {output}. Validation{' (simulated participant)' * about['simulated']} on held-out {about['held_out']}: "
+        f"{held['top1']:.1%} of single trials right among {held['ways']}, chance {held['chance']:.1%}. "
+        "For a test, run `cogstream evaluate` on other recordings."
+    )

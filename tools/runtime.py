@@ -1,0 +1,56 @@
+"""How a live process starts, settles and stops."""
+
+import gc
+import logging
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cogstream.stream.messages import Status
+from cogstream.stream.publisher import Publisher
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def loading(publisher: Publisher) -> Iterator[None]:
+    """Tell subscribers, each second, that the block is still running."""
+    done = threading.Event()
+
+    def beat() -> None:
+        while not done.is_set():
+            publisher.publish(Status(state="loading", detail="Loading the model."))
+            done.wait(1)
+
+    log.info("Loading. Publishing on %s", publisher.endpoint)
+    thread = threading.Thread(target=beat)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def settle(threads: int = 1) -> None:
+    """Call once everything is loaded. One trial is too small for a thread pool, whose idle workers spin."""
+    import mne.filter  # noqa: F401  (the first stream needs it, and should not wait for it)
+    import torch
+    from threadpoolctl import threadpool_limits
+
+    threadpool_limits(1, "blas")
+    torch.set_num_threads(threads)
+    gc.freeze()  # a full collection over torch's modules takes 100 ms
+
+
+@contextmanager
+def stop_signals() -> Iterator[threading.Event]:
+    """Ctrl-C and SIGTERM set the event instead of raising, so that the work in hand is finished and accounted for."""
+    stop = threading.Event()
+    before = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

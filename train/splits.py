@@ -1,0 +1,68 @@
+"""Which trials fit a model, which choose it, and which calibrate it.
+
+With enough concepts, whole concepts are held out. Otherwise whole runs are, or else stretches of time: never trials
+at random, whose neighbours share their noise.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+MIN_CONCEPTS = 20
+_FOLDS = 6
+_HELD_CONCEPTS = 100  # to choose on, and as many to calibrate on, if that is 5% to 15% of them
+
+
+@dataclass(frozen=True)
+class Split:
+    """All tensors hold trial numbers. `choose` and `calibrate` are among the trials that `folds` hold out."""
+
+    folds: list[tuple[Tensor, Tensor]]  # (fitted on, held out)
+    choose: Tensor
+    calibrate: Tensor
+    by: str
+
+
+def split_trials(concepts: Tensor | None, runs: Tensor, cross_validate: bool) -> Split:
+    """`concepts` and `runs` number each trial's; `concepts` is None for classes."""
+    everything = torch.arange(len(runs))
+    if concepts is not None and len(concepts.unique()) >= MIN_CONCEPTS:  # type: ignore[no-untyped-call]
+        by, groups = "concepts", _renumbered(concepts, shuffle=True)
+    elif len(runs.unique()) >= (3 if cross_validate else 7):  # type: ignore[no-untyped-call]
+        by, groups = "runs", _renumbered(runs, shuffle=False)
+    else:
+        by, groups = "stretches of time", everything * (_FOLDS if cross_validate else 7) // len(runs)
+    n_groups = int(groups.max()) + 1
+    if cross_validate:
+        fold = groups % min(_FOLDS, n_groups)
+        folds = [(everything[fold != k], everything[fold == k]) for k in range(min(_FOLDS, n_groups))]
+        if by != "concepts":  # a few hundred trials cannot be halved, and the choice is of a few numbers only
+            return Split(folds, everything, everything, by)
+        return Split(folds, everything[groups < n_groups // 2], everything[groups >= n_groups // 2], by)
+    share = round(min(max(_HELD_CONCEPTS, 0.05 * n_groups), 0.15 * n_groups))
+    held = groups < 2 * share
+    return Split(
+        [(everything[~held], everything[held])], everything[groups < share], everything[held & (groups >= share)], by
+    )
+
+
+def _renumbered(groups: Tensor, shuffle: bool) -> Tensor:
+    distinct, numbers = groups.unique(return_inverse=True)  # type: ignore[no-untyped-call]
+    return torch.randperm(len(distinct))[numbers] if shuffle else torch.as_tensor(numbers)
+
+
+def by_stimulus(trials: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """`trials` with each stimulus's together in a random order; where each one's stimulus starts; how many it has."""
+    shuffled = trials[torch.randperm(len(trials))]
+    ordered = shuffled[rows[shuffled].argsort(stable=True)]
+    counts = torch.unique_consecutive(rows[ordered], return_counts=True)[1]
+    return ordered, (counts.cumsum(0) - counts).repeat_interleave(counts), counts.repeat_interleave(counts)
+
+
+def repetitions(trials: Tensor, rows: Tensor, k: int, limit: int) -> Tensor:
+    """Up to `limit` sets of `k` distinct `trials` that show one stimulus: (n, k)."""
+    ordered, start, count = by_stimulus(trials, rows)
+    anchors = (count >= k).nonzero()[:, 0]
+    anchors = anchors[torch.randperm(len(anchors))[:limit], None]
+    return ordered[start[anchors] + (anchors - start[anchors] + torch.arange(k)) % count[anchors]]
