@@ -3,17 +3,16 @@
 import os
 import shutil
 import subprocess
-import sys
 import threading
 import time
 from contextlib import contextmanager
 
 import pytest
+from live import COGSTREAM
 
 from cogstream.stream.messages import Candidate, Concepts, Dropped, Shown, Status
 
 ANY_PORT = "tcp://127.0.0.1:*"
-COGSTREAM = [sys.executable, "-m", "cogstream.tools"]
 HOSTILE = "<img src=x onerror=window.hacked=1>"
 
 

@@ -5,7 +5,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 import zmq
-from wire import ANY_PORT, COGSTREAM, answer, eventually, status
+from live import COGSTREAM
+from wire import ANY_PORT, answer, eventually, status
 
 from cogstream.stream import subscribe
 from cogstream.stream.errors import InputError

@@ -6,16 +6,17 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from live import COGSTREAM
 from PIL import Image as Pillow
 from playwright.sync_api import expect
-from wire import ANY_PORT, COGSTREAM, HOSTILE, answer, browser_page, dashboard, drop, eventually, process, status
+from wire import ANY_PORT, HOSTILE, answer, browser_page, dashboard, drop, eventually, process, status
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.messages import Channel, Counts, Image, Pooled, to_json
 from cogstream.stream.publisher import publishing
+from cogstream.stream.scalp import positions
 from cogstream.tools.dashboard.access import Access
 from cogstream.tools.dashboard.board import Board, Snapshot
-from cogstream.tools.dashboard.scalp import positions
 
 TOKEN = "a-token-that-is-long-enough"
 FRIEND = "http://localhost:3000"

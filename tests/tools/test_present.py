@@ -10,9 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from live import COGSTREAM
 from PIL import Image, ImageGrab
 from screen import virtual_display
-from wire import COGSTREAM, eventually, need, process
+from wire import eventually, need, process
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.lsl import library

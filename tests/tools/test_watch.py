@@ -3,8 +3,9 @@ import signal
 import sys
 
 import pytest
+from live import COGSTREAM
 from msgspec.structs import replace
-from wire import ANY_PORT, COGSTREAM, answer, drop, process, repeating, status
+from wire import ANY_PORT, answer, drop, process, repeating, status
 
 from cogstream.stream.messages import Image, Pooled
 from cogstream.stream.publisher import publishing

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import UNSET, Struct, structs
 
 from cogstream.stream.messages import Candidate, Concepts, Dropped, Image, Message, Status
-from cogstream.tools.dashboard.scalp import positions
+from cogstream.stream.scalp import positions
 from cogstream.tools.tally import SILENCE, Score, Tally
 
 TRIALS = 14  # the latest trials, early answers included
