@@ -14,7 +14,7 @@ __all__ = ["load"]
 def load(
     model: "str | Path | Model", gallery: "str | Path | Stimuli | None" = None, device: str | None = None
 ) -> "Decoder":
-    """A model ready to rank `gallery` (by default its training stimuli), on `device` (by default CUDA if there is one)."""
+    """A model ready to rank `gallery` (by default its training stimuli), on `device` (by default CUDA if any)."""
     from cogstream.decoder.device import choose_device
     from cogstream.decoder.model import Model
     from cogstream.decoder.ranking import Decoder

@@ -28,7 +28,7 @@ class Confidence(NamedTuple):
 
 @dataclass(frozen=True)
 class Fusion:
-    """For one window and one set of modalities. The tables have a row for each of `repetitions`, a column for each size."""
+    """For one window and one set of modalities. The tables are (repetitions, sizes)."""
 
     modalities: list[str]
     weights: list[float]

@@ -58,7 +58,7 @@ def build_experts(n_channels: int, n_times: int, dims: Dims, config: Mapping[str
 
 
 class Adapter(nn.Module):
-    """A target as the experts see it: centred, passed through a residual layer that starts as the identity, unit length.
+    """A target as the experts see it: centred, through a residual layer that starts as the identity, unit length.
 
     With a `rank` of 0 there is no layer; of `dim`, it is the paper's linear one; of less, a bottleneck.
     """

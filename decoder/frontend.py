@@ -101,12 +101,16 @@ class Frontend:
     def calibrating(self) -> bool:
         return bool(self.preprocessor and not self.preprocessor.header.preprocessed) and not self.whitening.cleaner
 
+    def prepare(self, header: Header) -> Preprocessor[Trial]:
+        """Refuse a source that does not fit the model. For one that does, build R, so that `connect` is quick."""
+        return Preprocessor(self._model.contract, header)
+
     def connect(self, header: Header, time_of: Callable[[int], float]) -> list[Drop[Trial]]:
         """A new source starts from its sample 0. `time_of` gives a sample's time."""
         drops = self.flush("stalled")
         if self.preprocessor:
             self._elapsed += self.preprocessor.epocher.n_samples / self.preprocessor.header.sfreq
-        self.preprocessor, self._time_of, self._ticks = Preprocessor(self._model.contract, header), time_of, 0
+        self.preprocessor, self._time_of, self._ticks = self.prepare(header), time_of, 0
         return drops
 
     def push(self, block: Block, overloaded: Callable[[], bool] | None = None) -> Iterator[Outcome]:

@@ -82,7 +82,7 @@ class Decoder:
 
     @torch.inference_mode()
     def run(self, window: int, signals: Signal) -> tuple[Floats, Floats]:
-        """The features (n, width) of whitened `signals` (n, picks, times), and each expert's scores (n, experts, gallery)."""
+        """From whitened `signals` (n, picks, times) to features (n, width) and scores (n, experts, gallery)."""
         features, scores = self._paths[window](torch.from_numpy(signals).to(self.device))
         return features.numpy(force=True), scores.numpy(force=True)
 

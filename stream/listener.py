@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cogstream.stream import channels
 from cogstream.stream.aligner import MAX_SILENCE, Aligner
 from cogstream.stream.inlets import Inlet, LostError, discover
 from cogstream.stream.signal import Block, Header
-from cogstream.stream.sources import Needed, Source, choose_eeg, choose_markers, trigger_channel
+from cogstream.stream.sources import Check, Source, choose_eeg, choose_markers, trigger_channel
 from cogstream.stream.units import Gauge
 
 log = logging.getLogger(__name__)
@@ -26,11 +25,11 @@ _MARKERS_AT_ONCE = 4096
 
 @dataclass(frozen=True)
 class Wanted:
-    """What to listen to. `needed` gives the channels that a source must have, and `channels` renames the stream's."""
+    """What to listen to. `check` runs, off the polling thread, before a stream is opened, and `channels` renames the stream's."""
 
     eeg: str | None = None
     markers: str | None = None
-    needed: Needed | None = None
+    check: Check | None = None
     channels: str | None = None
     delay_ms: float = 0.0
     needs_markers: bool = True
@@ -176,11 +175,12 @@ class Listener:
         """Open what is missing. This blocks, so it runs beside the polling."""
         inlets, wanted, current = discover(), self._wanted, self._eeg
         self._seen = sources = [inlet.source for inlet in inlets]
-        source = choose_eeg(sources, wanted.eeg, wanted.needed, wanted.channels)
+        source = choose_eeg(sources, wanted.eeg, wanted.check, wanted.channels)
         if source is None:
             return None, None
         header = source.header(wanted.channels)
-        channels.pick(wanted.needed(header) if wanted.needed else (), header.ch_names, f"The stream {source.name}")
+        if wanted.check:
+            wanted.check(header)
         eeg = inlets[sources.index(source)]
         chosen = None
         if self._lacks_markers() and not (wanted.markers and trigger_channel(header, wanted.markers) is not None):

@@ -16,7 +16,7 @@ from cogstream.stream.markers import MAX_LENGTH
 from cogstream.stream.signal import Header, read_notes
 from cogstream.stream.units import Gauge, volts_per
 
-Needed = Callable[[Header], Sequence[str]]
+Check = Callable[[Header], object]  # raises InputError for a source that cannot be used
 
 _MARKER_TYPE = re.compile(r"marker|annotation|event|trigger|stim", re.IGNORECASE)
 _OTHER_CHANNEL = re.compile(r"stim|trig|marker|eog|ecg|emg|aux|misc|acc|gyro|counter", re.IGNORECASE)
@@ -108,22 +108,21 @@ def only(candidates: Sequence[Source], what: str, flag: str) -> Source | None:
 
 
 def choose_eeg(
-    sources: Sequence[Source], name: str | None, needed: Needed | None = None, names: str | None = None
+    sources: Sequence[Source], name: str | None, check: Check | None = None, names: str | None = None
 ) -> Source | None:
-    """The stream called `name`, or else the one that has the `needed` channels, or else the one that is EEG."""
+    """The stream called `name`, or else the one that passes `check`, or else the one that is EEG."""
     if name is not None:
         named = [source for source in sources if source.name == name]
         if named and not any(source.is_signal for source in named):
             raise InputError(f"{named[0]} is not a regularly sampled signal. Name the EEG stream with --eeg.")
         return only([source for source in named if source.is_signal], "EEG", "--eeg")
-    fitting = [source for source in sources if needed and source.is_signal and _has(source, needed, names)]
+    fitting = [source for source in sources if check and source.is_signal and _passes(source, check, names)]
     return only(fitting or [source for source in sources if source.says_eeg], "EEG", "--eeg")
 
 
-def _has(source: Source, needed: Needed, names: str | None) -> bool:
+def _passes(source: Source, check: Check, names: str | None) -> bool:
     try:
-        header = source.header(names)
-        channels.pick(needed(header), header.ch_names, source.name)
+        check(source.header(names))
     except InputError:
         return False
     return True

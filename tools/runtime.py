@@ -35,7 +35,6 @@ def loading(publisher: Publisher) -> Iterator[None]:
 
 def settle(threads: int = 1) -> None:
     """Call once everything is loaded. One trial is too small for a thread pool, whose idle workers spin."""
-    import mne.filter  # noqa: F401  (the first stream needs it, and should not wait for it)
     import torch
     from threadpoolctl import threadpool_limits
 

@@ -60,7 +60,7 @@ class Descent:
         return self._run(optimiser, batches, self._paper_step, epochs or EPOCHS, patience=math.inf)
 
     def live(self, trials: Tensor, epochs: int | None) -> int:
-        """Averages of one to four repetitions, drawn anew each epoch, so that one model serves single and pooled trials."""
+        """Averages of one to four repetitions, drawn anew each epoch: one model serves single and pooled trials."""
 
         def batches() -> Iterator[tuple[list[Tensor], Tensor]]:
             ordered, start, _ = by_stimulus(trials, self._rows)

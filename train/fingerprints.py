@@ -1,4 +1,4 @@
-"""Recognises a trial by its signal, so that renaming, cropping or converting a training file does not make it a test."""
+"""Knows a trial by its signal, so that renaming, cropping or converting a training file does not make it a test."""
 
 import numpy as np
 from numpy.typing import NDArray

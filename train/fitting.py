@@ -187,7 +187,7 @@ def _validation(held_out: Embed, task: Task, targets: dict[str, Tensor], weights
 
 
 def _priors(fitted: Fitted, task: Task, kind: PriorKind, preset: Preset, seed: int) -> Priors | None:
-    """Outside `paper`, a prior sees only held-out outputs: on the training trials the experts look better than they are."""
+    """Outside `paper`, a prior sees only held-out outputs: on training trials the experts look too good."""
     modalities = [modality for modality in task.targets if modality not in (CLASS, "layout")]
     if kind == "none" or not modalities:
         return None

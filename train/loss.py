@@ -13,5 +13,5 @@ def info_nce(logits: Tensor, same: Tensor) -> Tensor:
 
 
 def contrastive_loss(embeddings: Tensor, targets: Tensor, stimuli: Tensor) -> Tensor:
-    """The loss of a batch: `targets` are unit vectors, `embeddings` are not, and `stimuli` says which row shows what."""
+    """For a batch: `targets` are unit vectors, `embeddings` are not, and `stimuli` says which row shows what."""
     return info_nce(LOGIT_SCALE * embeddings @ targets.T, stimuli[:, None] == stimuli)

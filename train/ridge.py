@@ -1,4 +1,4 @@
-"""Fits the closed-form views by ridge regression onto the targets' principal axes. Held-out trials choose each penalty."""
+"""Fits the closed-form views by ridge regression onto the targets' principal axes. Validation chooses the penalty."""
 
 import itertools
 from collections.abc import Iterator, Sequence

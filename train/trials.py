@@ -170,7 +170,7 @@ def collect(recordings: Iterable[Recording], preset: Preset, posterior: bool, ev
             log.info("%s: %s", what, listing(counts))
     if not collector.trials.labels:
         raise InputError(
-            f"The recordings hold no usable trial. Markers that were not taken for stimuli: {listing(collector.ignored)}. "
+            f"The recordings hold no usable trial. Ignored markers: {listing(collector.ignored)}. "
             "Name the stimuli with --events."
         )
     return collector.finish()

@@ -79,6 +79,6 @@ def serve(
 
         if recorder:
             stack.callback(recorder.close)
-        wanted = Wanted(eeg, markers, loaded.model.contract.needed, channels, delay, needs_markers=every is None)
+        wanted = Wanted(eeg, markers, frontend.prepare, channels, delay, needs_markers=every is None)
         server = Server(loaded, frontend, Answerer(loaded, top_k, pool), Listener(wanted), publish, workers, recorder)
         server.run(stack.enter_context(stop_signals()))
