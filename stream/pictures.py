@@ -45,7 +45,7 @@ def list_pictures(folder: str | Path) -> list[Picture]:
     for path in paths:
         id_, concept = things.get(path) or _own_name(path.relative_to(folder))
         row = table.get(path, {})
-        pictures.append(Picture(path, row.get("id") or id_, row.get("concept") or concept))
+        pictures.append(Picture(path, row.get("id") or id_, " ".join(row.get("concept", "").split()) or concept))
     _check_ids(pictures, chosen={path for path, row in table.items() if row.get("id")})
     return pictures
 

@@ -16,7 +16,7 @@ class Backbone(Protocol):
     n_layers: int
     has_text: bool
 
-    def see(self, images: Sequence[Image.Image], layer: int = 1) -> tuple[Tensor, Tensor]:
+    def see(self, images: Sequence[Image.Image], layer: int) -> tuple[Tensor, Tensor]:
         """The embeddings (n, d), and the patch grids (n, channels, rows, columns) after `layer`, counted from 1."""
 
     def read(self, texts: Sequence[str]) -> Tensor:
@@ -42,7 +42,7 @@ class _OpenClip:
         pixels = torch.stack([self._preprocess(image) for image in images]).to(self._device)
         return dict(self._model.visual.forward_intermediates(pixels, indices=indices))
 
-    def see(self, images: Sequence[Image.Image], layer: int = 1) -> tuple[Tensor, Tensor]:
+    def see(self, images: Sequence[Image.Image], layer: int) -> tuple[Tensor, Tensor]:
         output = self._forward(images, [layer - 1])
         return output["image_features"], output["image_intermediates"][0]
 
@@ -76,7 +76,7 @@ class _Transformers:
         embeddings = _grid(output.last_hidden_state).mean((2, 3)) if pooled is None else pooled.flatten(1)
         return embeddings, output.hidden_states
 
-    def see(self, images: Sequence[Image.Image], layer: int = 1) -> tuple[Tensor, Tensor]:
+    def see(self, images: Sequence[Image.Image], layer: int) -> tuple[Tensor, Tensor]:
         embeddings, states = self._forward(images)
         return embeddings, _grid(states[layer])
 

@@ -1,16 +1,19 @@
 """The steps from pictures to targets, with one network in memory at a time."""
 
-import gc
 import hashlib
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
+from gc import collect
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL.Image import Image
 
 from cogstream.decoder.device import choose_device
 from cogstream.stream.errors import InputError
@@ -25,7 +28,7 @@ from cogstream.train.targets.sources import Source, Weights
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-BATCH_SIZES = {"cpu": 4, "cuda": 32}  # a larger batch falls out of a CPU's cache
+BATCH_SIZE = 16
 
 
 class Embedder:
@@ -65,13 +68,12 @@ class Embedder:
             raise InputError(f"{backbone.place} has no layer {layer}. Choose --layer from 1 to {n_layers}.")
 
         def work(paths: list[Path]) -> list[bytes]:
-            images, grids = self._backbone(backbone).see([open_picture(path) for path in paths], layer)
+            images, grids = self._look(backbone, [open_picture(path) for path in paths], layer)
             width = images.new_full((len(paths), 1), images.shape[1])  # says where a row's layout starts
             return _pack(torch.cat([width.cpu(), images.cpu(), layout.reduce_grid(grids)], 1))
 
-        rows = self._rows(
-            "Embedding pictures", f"{backbone.name} {layer} {layout.RECIPE}", self._keys, self._paths, work
-        )
+        step = f"{backbone.name} {layer} {layout.RECIPE}"
+        rows = self._rows("Embedding pictures", step, self._keys, self._paths, work)
         images, layouts = np.hsplit(rows[:, 1:], [int(rows[0, 0])])
         if "image" in wanted:
             self._keep("image", images, backbone, {})
@@ -106,11 +108,26 @@ class Embedder:
     def _see_depth(self, backbone: Weights, depth_model: Weights) -> None:
         def work(keys: list[str]) -> list[bytes]:
             maps = [colour_depth(self._journal.get(f"map {depth_model.name}", key)) for key in keys]
-            return _pack(self._backbone(backbone).see(maps)[0])
+            return _pack(self._look(backbone, maps, 1)[0])
 
         step = f"depth {backbone.name} {depth_model.name}"
         rows = self._rows("Embedding depth maps", step, self._keys, {key: key for key in self._keys}, work)
         self._keep("depth", rows, backbone, {"depth-model": depth_model.place})
+
+    def _look(self, backbone: Weights, images: Sequence[Image], layer: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """On a CPU, each core takes its own pairs of pictures: cores that share each layer wait for the busiest."""
+        see = torch.no_grad()(partial(self._backbone(backbone).see, layer=layer))
+        if self._device.type != "cpu":
+            return see(images)
+        pairs, n_threads = [images[start : start + 2] for start in range(0, len(images), 2)], torch.get_num_threads()
+        n_workers = min(n_threads, len(pairs))
+        pool = ThreadPoolExecutor(n_workers, initializer=torch.set_num_threads, initargs=(n_threads // n_workers,))
+        try:
+            embeddings, grids = zip(*pool.map(see, pairs), strict=True)
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(n_threads)
+        return torch.cat(embeddings), torch.cat(grids)
 
     def _rows(
         self, label: str, step: str, keys: Sequence[str], items: Mapping[str, T], work: Callable[[list[T]], list[bytes]]
@@ -138,7 +155,7 @@ class Embedder:
     def unload(self) -> None:
         if self._loaded:
             self._loaded.clear()
-            gc.collect()
+            collect()
             torch.cuda.empty_cache()
 
 
@@ -147,7 +164,7 @@ def open_embedder(paths: Sequence[Path], journal: Path | None, device: str | tor
     """Opens every picture first, so that a broken one is found before any download."""
     chosen = choose_device(device)
     keys = [_content_key(path) for path in track(paths, "Reading pictures")]
-    with open_journal(journal, BATCH_SIZES[chosen.type]) as opened, torch.no_grad():
+    with open_journal(journal, BATCH_SIZE) as opened, torch.no_grad():
         embedder = Embedder(paths, keys, opened, chosen)
         try:
             yield embedder

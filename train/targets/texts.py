@@ -41,7 +41,8 @@ def read_captions(path: str | Path, pictures: Sequence[Picture]) -> dict[str, st
     table: dict[str, str] = {}
     for line, row in rows.items():
         key = file_key(row["file"]) if by_file else parse(row.get("id", "")).id
-        if row["caption"] and table.setdefault(key, row["caption"]) != row["caption"]:
+        caption = " ".join(row["caption"].split())
+        if caption and table.setdefault(key, caption) != caption:
             raise InputError(f"{path}, line {line} gives {key!r} a second caption. Keep one.")
     owners: dict[str, Picture] = {}
     for picture in pictures:
