@@ -93,19 +93,19 @@ def _find(
     if ordered:
         finding = patterns.in_time(ordered, rng)
         in_blocks = finding.p < CONFOUNDED_BELOW
-        yield "labels against time in the run", _ADVICE["time"].format("label"), finding
+        yield "labels against time in run", _ADVICE["time"].format("label"), finding
     if ordered and grouped:
         finding = patterns.in_time([concept[run] for run in ordered], rng)
-        yield "concepts against time in the run", _ADVICE["time"].format("concept"), finding
+        yield "concepts against time in run", _ADVICE["time"].format("concept"), finding
     if len(dense := [run for run in runs if not _is_sample(run)]) > 1:
         yield "labels against run", _ADVICE["run"].format("label"), patterns.by_run(dense, rng)
     if grouped and len(shown := [np.unique(run[has_siblings[run]]) for run in runs if has_siblings[run].any()]) > 1:
         yield "concepts against run", _ADVICE["run"].format("concept"), patterns.by_run(shown, rng, concept)
     if len(ordered) > 1:
-        yield "labels in the same order in each run", _ADVICE["order"], patterns.shared_order(ordered, rng)
+        yield "order of labels across runs", _ADVICE["order"], patterns.shared_order(ordered, rng)
     if len(ordered) > 1 and grouped:
         finding = patterns.shared_order([concept[run] for run in ordered], rng)
-        yield "concepts in the same order in each run", _ADVICE["order"], finding
+        yield "order of concepts across runs", _ADVICE["order"], finding
     if ordered and not in_blocks and not _one_label_each(ordered):  # a block is itself a stretch that repeats
         yield "a sequence that repeats", _ADVICE["stretch"], patterns.repeated_stretch(ordered)
 

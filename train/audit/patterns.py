@@ -40,7 +40,7 @@ def in_time(runs: Sequence[Labels], rng: np.random.Generator) -> Finding:
     seen, null = statistics(group), _draws(lambda: statistics(np.concatenate(_shuffled(parts, rng))), len(group))
     tails = [_tail(value, column) for value, column in zip(seen, null.T, strict=True)]
     pairs = max(1, len(group) - len(runs))
-    text = f"{seen[0] / pairs:.1%} repeat the one before ({null[:, 0].mean() / pairs:.1%} by chance)"
+    text = f"{seen[0] / pairs:.1%} repeat the last (chance {null[:, 0].mean() / pairs:.1%})"
     if (best := int(np.argmin(tails))) and tails[best] < 0.001 < tails[0]:
         text = f"uneven over {2 ** depths[best - 1]} equal parts of a run"
     return Finding(min(1.0, min(tails) * len(tails)), text)
@@ -60,9 +60,10 @@ def by_run(runs: Sequence[Labels], rng: np.random.Generator, concept_of: Labels 
         return rng.permutation(labels) if concept_of is None else rng.permutation(concept_of[present])[index]
 
     values = labels if concept_of is None else concept_of[labels]
-    share = len(np.unique(values * len(runs) + run_of)) / len(runs) / len(np.unique(values))
-    null = _draws(lambda: chi_square(shuffle()), len(labels))
-    return Finding(_tail(chi_square(values)[0], null[:, 0]), f"the average run holds {share:.0%} of them")
+    seen, null = chi_square(values)[0], _draws(lambda: chi_square(shuffle()), len(labels))[:, 0]
+    most = max(1, min(len(runs), len(np.unique(values))) - 1)
+    v, chance = (math.sqrt(max(0, value - 1) / most) for value in (seen, null.mean()))
+    return Finding(_tail(seen, null), f"Cramér's V {v:.2f} (chance {chance:.2f})")
 
 
 def shared_order(runs: Sequence[Labels], rng: np.random.Generator) -> Finding:
@@ -83,7 +84,7 @@ def shared_order(runs: Sequence[Labels], rng: np.random.Generator) -> Finding:
     lags = range(1, min(11, len(labels) // 4))
     widening = 2 + 4 * sum(((np.mean(labels[lag:] == labels[:-lag]) - chance) / (1 - chance)) ** 2 for lag in lags)
     p = _tail(null.mean() + (seen - null.mean()) / math.sqrt(widening), null)
-    return Finding(p, f"{seen / pairs:.1%} match at the same place ({null.mean() / pairs:.1%} by chance)")
+    return Finding(p, f"{seen / pairs:.1%} match in place (chance {null.mean() / pairs:.1%})")
 
 
 def repeated_stretch(runs: Sequence[Labels]) -> Finding:

@@ -1,0 +1,101 @@
+import time
+from collections import Counter
+
+import designs
+import numpy as np
+import pytest
+from designs import as_runs, shuffled
+
+from cogstream.stream.markers import StimulusFilter
+from cogstream.stream.readers.bids import read_table
+from cogstream.train.audit.design import Run, check_design, concept_of
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def failed(design):
+    assert design.verdict == "confounded"
+    assert design.advice
+    return {check.name for check in design.checks if check.p < 0.001}
+
+
+def verdicts(kinds):
+    return Counter(check_design(designs.draw(kinds, seed), seed).verdict for seed in range(200))
+
+
+def test_at_most_2_of_200_randomised_designs_are_confounded():
+    found = verdicts(designs.HONEST)
+    assert found["confounded"] <= 2
+    assert found["sound"] >= 190
+
+
+def test_none_of_200_blocked_designs_is_sound():
+    found = verdicts(designs.BLOCKED)
+    assert not found["sound"]
+    assert found["confounded"] >= 195
+
+
+def test_one_class_in_each_run_is_caught_even_without_an_order():
+    runs = as_runs([["face"] * 40, ["house"] * 40] * 2)
+    assert failed(check_design(runs)) >= {"labels against run"}
+    assert failed(check_design([run._replace(ordered=False) for run in runs])) == {"labels against run"}
+
+
+@pytest.mark.parametrize("kind", designs.HONEST)
+def test_runs_that_share_an_order_are_caught(kind, rng):
+    assert "order of labels across runs" in failed(check_design(as_runs([kind(rng, 2, 100)] * 3)))
+
+
+def test_a_shared_order_is_caught_in_one_file_or_after_a_lost_marker(rng):
+    order = shuffled(rng, 20, 100)
+    assert failed(check_design(as_runs([np.tile(order, 3)]))) == {"a sequence that repeats"}
+    assert failed(check_design(as_runs([order, order[1:]]))) == {"a sequence that repeats"}
+
+
+def test_pictures_shown_once_are_judged_by_their_concepts(rng):
+    pictures = [f"{concept}/{k}" for concept in ("dog", "cat", "car", "cup") for k in range(30)]
+    assert failed(check_design(as_runs([pictures]))) == {"concepts against time in run"}
+    by_run = as_runs([rng.permutation(pictures[:60]), rng.permutation(pictures[60:])])
+    assert failed(check_design(by_run)) == {"concepts against run"}
+    assert check_design(as_runs([rng.permutation(pictures)])).verdict == "sound"
+
+    numbered = as_runs([range(120)])
+    assert check_design(numbered).verdict == "inconclusive"
+    concepts = {str(k): concept_of(picture) for k, picture in enumerate(pictures)}
+    assert failed(check_design(numbered, concepts=concepts)) == {"concepts against time in run"}
+
+
+def test_full_things_eeg2_passes_in_seconds(rng):
+    runs, start = designs.things_training(rng), time.process_time()
+    design = check_design(runs)
+    assert time.process_time() - start < 5
+    assert (design.verdict, design.n_trials, design.n_labels) == ("sound", 66160, 16540)
+
+
+def test_the_real_things_eeg2_tables_pass(data):
+    runs, stimulus = [], StimulusFilter()
+    for table in sorted((data / "things-eeg2").glob("*_events.tsv")):
+        events = [event for event in read_table(table, 1000)[0] if stimulus(event.text)]
+        runs.append(Run(table.name, [event.time for event in events], [event.text for event in events]))
+    assert [check_design(some).verdict for some in (runs[:1], runs[1:], runs)] == ["sound"] * 3
+
+
+@pytest.mark.parametrize("orders", [[], [[]], [[1]], [[1], [2]], [[1] * 500], [[1, 2, 2, 1, 2, 1, 1, 2]]])
+def test_too_little_is_inconclusive(orders):
+    design = check_design(as_runs(orders))
+    assert design.verdict == "inconclusive"
+    assert design.advice
+
+
+def test_trials_in_no_known_order_are_inconclusive(rng):
+    design = check_design([as_runs([np.repeat([1, 2], 100)])[0]._replace(ordered=False)])
+    assert design.verdict == "inconclusive"
+    assert "order of the trials is lost in run0" in design.advice[0]
+
+
+def test_the_order_is_that_of_the_times(rng):
+    times = rng.permutation(200)
+    assert check_design([Run("run", times, [str(t // 50) for t in times])]).verdict == "confounded"

@@ -1,0 +1,199 @@
+"""The controls of Ahmed et al. (2022), and decoding from before the stimulus. They never change the verdict.
+
+Each trains once and tests on held-out trials, so the test trials' hits can be counted as the binomial assumes.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cogstream.stream.progress import track
+from cogstream.train.audit import scoring
+from cogstream.train.audit.classifiers import Classifier, Task
+from cogstream.train.audit.design import concept_of
+from cogstream.train.audit.patterns import Labels
+from cogstream.train.audit.result import Control, Controls
+from cogstream.train.audit.windows import MAX_CLASSES, Sample, Windows
+
+BAND = (14.0, 71.0)  # Hz
+N_BLOCKS = 10
+MIN_SIDE = 20  # trials on each side of a split
+RESPONSE_SECONDS = 1.0  # how long an earlier stimulus may show in the EEG
+
+Mask = NDArray[np.bool_]
+
+
+class Plan(NamedTuple):
+    """One question for the classifiers. A trial of class -1 takes no part."""
+
+    labels: str
+    split: str
+    classes: Labels
+    held_out: Mask
+    images: NDArray[np.float32] | None = None
+
+    def sides(self) -> tuple[Mask, Mask]:
+        """The training and the test trials, of the classes that have both."""
+        shared = np.intersect1d(self.classes[self.held_out], self.classes[~self.held_out])
+        used = np.isin(self.classes, shared[shared >= 0])
+        return used & ~self.held_out, used & self.held_out
+
+    def obstacle(self) -> str | None:
+        train, test = self.sides()
+        if len(np.unique(self.classes[test])) < 2:
+            return "fewer than two classes are on both sides of the split"
+        return f"a side has under {MIN_SIDE} trials" if min(train.sum(), test.sum()) < MIN_SIDE else None
+
+
+def run_controls(sample: Sample, classifiers: Mapping[str, Classifier], rng: np.random.Generator) -> Controls:
+    trials = sample.trials
+    if not classifiers:
+        return Controls()
+    if len(trials) < 3 * MIN_SIDE:
+        return Controls(notes=(f"No control can run: they need {3 * MIN_SIDE} whole trials, not {len(trials)}.",))
+    if not sample.channels():
+        return Controls(notes=("No control can run: the recordings share no EEG channel. Name them with --channels.",))
+    ordered = all(run.ordered for run in sample.runs)
+    plans = list(_plans(sample, ordered, rng))
+    notes = [
+        f"Cannot run the control ({plan.labels}, {plan.split}): {why}." for plan in plans if (why := plan.obstacle())
+    ]
+    raw, band = sample.stack([trial.after for trial in trials]), (BAND[0], min(BAND[1], 0.45 * sample.sfreq))
+    windows = {False: raw, True: _band_pass(raw, band, sample.sfreq)}
+    jobs = [(plan, filtered) for plan in plans if not plan.obstacle() for filtered in windows]
+    after = tuple(_ask(plan, windows[f], f, classifiers, rng) for plan, f in track(jobs, "Running the controls"))
+    before, early = None, [trial.before for trial in trials if trial.before is not None]
+    if not ordered:
+        notes.append("Cannot run without the order of the trials: across blocks, block numbers, before the stimulus.")
+    elif len(early) < len(trials):
+        notes.append("Cannot decode from before the stimulus: the epochs start less than 200 ms before it.")
+    elif not plans[0].obstacle():
+        before = _ask(plans[0], sample.stack(early), False, classifiers, rng, _histories(sample))
+    if sample.preprocessed:
+        notes.append("The epochs come with a baseline subtracted, which hides most drift. Audit the raw recordings.")
+    if sample.n_broken:
+        notes.append(f"Trials left out of the controls for a gap, a NaN, a bad time or an edge: {sample.n_broken}.")
+    return Controls(len(trials), raw.shape[1], band, after, before, (*_readings(after, before), *notes))
+
+
+def _plans(sample: Sample, ordered: bool, rng: np.random.Generator) -> Iterator[Plan]:
+    """The first is the stimuli under a shuffled split."""
+    trials, runs = sample.trials, np.array([trial.run for trial in sample.trials])
+    ids = [sample.runs[trial.run].labels[trial.place] for trial in trials]
+    classes, images = _classes(sample, ids), None
+    if sample.stimuli and "image" in sample.stimuli.targets:
+        images = sample.stimuli.targets["image"][[sample.stimuli.rows[id_] for id_ in ids]]
+    yield Plan("stimuli", "shuffled", classes, _random_third(classes, rng), images)
+    if ordered:
+        yield Plan("stimuli", "across blocks", classes, _last_third(classes, runs), images)
+    subjects = np.unique([sample.subjects[run] or "" for run in runs], return_inverse=True)[1]
+    for split, groups in (("across runs", runs), ("across subjects", subjects)):
+        if len(present := np.unique(groups)) > 1:
+            yield Plan("stimuli", split, classes, np.isin(groups, present[len(present) * 2 // 3 :]), images)
+    if ordered:
+        blocks = np.arange(len(trials)) * N_BLOCKS // len(trials)
+        yield Plan("block numbers", "shuffled", blocks, _random_third(blocks, rng))
+    order = rng.permutation(len(trials))
+    dealt = classes[order]
+    yield Plan("randomised", "shuffled", dealt, _random_third(dealt, rng), None if images is None else images[order])
+
+
+def _classes(sample: Sample, ids: list[str]) -> Labels:
+    """Concepts, or ids if all are of one concept. Only the commonest are decoded."""
+    names = [concept_of(id_, sample.concepts) for id_ in ids]
+    names = names if len(set(names)) > 1 else ids
+    counts = Counter(name for name, trial in zip(names, sample.trials, strict=True) if trial.rank < 1)
+    numbers = {name: number for number, (name, _) in enumerate(counts.most_common(MAX_CLASSES))}
+    return np.array([numbers.get(name, -1) for name in names])
+
+
+def _random_third(classes: Labels, rng: np.random.Generator) -> Mask:
+    held_out = np.zeros(len(classes), dtype=bool)
+    for label in np.unique(classes):
+        members = rng.permutation(np.flatnonzero(classes == label))
+        held_out[members[: round(len(members) / 3)]] = True
+    return held_out
+
+
+def _last_third(classes: Labels, runs: Labels) -> Mask:
+    """The end of each run, from a change of class on, so that no block is on both sides."""
+    held_out = np.zeros(len(classes), dtype=bool)
+    for run in np.unique(runs):
+        members = np.flatnonzero((runs == run) & (classes >= 0))
+        if len(changes := np.flatnonzero(np.diff(classes[members])) + 1):
+            held_out[members[changes[np.argmin(abs(changes - len(members) * 2 / 3))] :]] = True
+    return held_out
+
+
+def _histories(sample: Sample) -> Labels:
+    """Equal for trials that follow the same stimuli: as many of the last second's as leave groups to permute in."""
+    histories = []
+    for trial in sample.trials:
+        run = sample.runs[trial.run]
+        places = range(trial.place - 1, max(-1, trial.place - 21), -1)
+        recent = (at for at in places if run.times[trial.place] - run.times[at] <= RESPONSE_SECONDS)
+        histories.append([concept_of(run.labels[at], sample.concepts) for at in recent])
+    for depth in range(max(1, *map(len, histories)), 0, -1):
+        groups = np.unique([repr(history[:depth]) for history in histories], return_inverse=True)[1]
+        if groups.max() < len(histories) / 15:
+            break
+    return groups
+
+
+def _band_pass(windows: Windows, band: tuple[float, float], sfreq: float) -> Windows:
+    from scipy.signal import butter, sosfiltfilt
+
+    sections = butter(2, band, "bandpass", fs=sfreq, output="sos")
+    operator = sosfiltfilt(sections, np.eye(windows.shape[2]), padlen=windows.shape[2] - 1).astype(np.float32)
+    return np.asarray((windows - windows[..., :1]) @ operator)
+
+
+def _ask(
+    plan: Plan,
+    windows: Windows,
+    band_pass: bool,
+    classifiers: Mapping[str, Classifier],
+    rng: np.random.Generator,
+    strata: Labels | None = None,
+) -> Control:
+    train, test = map(np.flatnonzero, plan.sides())
+    present, labels = np.unique(plan.classes[train], return_inverse=True)
+    counts = np.bincount(labels)  # thin the commonest class to the next, or it would be every classifier's only guess
+    surplus = rng.permutation(np.flatnonzero(labels == counts.argmax()))[np.sort(counts)[-2] :]
+    train, labels = np.delete(train, surplus), np.delete(labels, surplus)
+    mean = windows[train].mean(axis=(0, 2), keepdims=True, dtype=np.float64).astype(np.float32)
+    spread = (windows[train] - mean).std(axis=(0, 2), keepdims=True)
+    spread[spread == 0] = np.inf
+    images = None if plan.images is None else plan.images[train]
+    task = Task(
+        (windows[train] - mean) / spread, labels, (windows[test] - mean) / spread, int(rng.integers(2**31)), images
+    )
+    truth = np.searchsorted(present, plan.classes[test])
+    balanced = strata is not None or not scoring.is_even(truth)
+    groups = np.zeros_like(truth) if strata is None else strata[test]
+    scores = tuple(
+        scoring.permuted(name, truth, classify(task), groups, np.random.default_rng(task.seed))
+        if balanced
+        else scoring.binomial(name, truth, classify(task))
+        for name, classify in classifiers.items()
+    )
+    return Control(plan.labels, plan.split, band_pass, len(present), len(test), balanced, scores)
+
+
+def _readings(after: tuple[Control, ...], before: Control | None) -> Iterator[str]:
+    drift = [score for control in after if control.labels == "block numbers" for score in control.scores]
+    if drift and (best := max(drift, key=lambda score: score.accuracy)).starred:
+        yield (
+            f"The EEG tells which tenth of the trials it is from in {best.accuracy:.0%} of cases (chance "
+            f"{best.chance:.0%}). Such drift is normal: it inflates accuracy only where time gives the label away."
+        )
+    if before and any(score.starred for score in before.scores):
+        yield (
+            "The labels can be decoded from before the stimulus, beyond what earlier stimuli explain. Look for "
+            "blocks, a predictable order, a cue, markers sent late, or a filter run backwards in time."
+        )
+    elif before and any(score.chance > 1.5 / before.n_classes for score in before.scores):
+        yield "The EEG before a stimulus gives its label away, because the label follows from the ones before it."
