@@ -68,7 +68,9 @@ class Aligner:
     def restart(self, now: float = 0.0) -> Block:
         """The source is gone. Its next sample, if it comes back, does not follow the last."""
         self._newest = None
-        return self._release(self.clock.restart(), now)
+        block = self._release(self.clock.interrupt(), now)
+        self.clock.forget()
+        return block
 
     def finish(self, reason: str) -> Block:
         """Give up every marker that still waits."""

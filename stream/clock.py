@@ -28,7 +28,9 @@ class Clock(Protocol):
 
     def push(self, stamps: Stamps) -> list[Gap]: ...
 
-    def restart(self) -> list[Gap]: ...
+    def interrupt(self) -> list[Gap]: ...
+
+    def forget(self) -> None: ...
 
     def locate(self, time: float, arrival: int) -> tuple[int, str | None] | None: ...
 
@@ -97,18 +99,22 @@ class SampleClock:
                 gaps += self._settle_doubt()
         return gaps
 
-    def restart(self) -> list[Gap]:
-        """The source ended or was replaced: what is in doubt stays so, and the next sample starts a new stretch."""
+    def interrupt(self) -> list[Gap]:
+        """The source ended: what is in doubt stays so, and the next sample starts a new stretch."""
         self._running = False
         return [self._skip(len(self._doubt))]
+
+    def forget(self) -> None:
+        """The next source's stamps may overlap this one's, and its markers must not land on these samples."""
+        self._stretches.clear()
 
     def locate(self, time: float, arrival: int) -> tuple[int, str | None] | None:
         """The sample taken at `time` and any problem with it, or None while that is not known yet.
 
         `arrival` is how many samples had come when the marker did. It decides between stretches that share a time.
         """
-        if not self._stretches:
-            return None
+        if not self._stretches or (self._running and self.confirmed < arrival + self._settle // 10):
+            return None  # the marker's clock may have stepped back, and the samples have yet to show it
         last = self._stretches[-1]
         found = [sample for s in self._stretches if s.start <= (sample := s.sample_at(time)) < s.stop]
         if last.sample_at(time) >= last.stop and not any(arrival - self._settle <= sample for sample in found):
@@ -151,13 +157,13 @@ class SampleClock:
         """Start a new stretch, if the last half second of stamps has found a level."""
         period, tail = 1 / self.rate, self._doubt[-self._settle :]
         if not tail[-1] - tail[0] >= 0.8 * SETTLE:  # a backlog is still arriving
-            return self.restart() if len(self._doubt) > MAX_DOUBT * self._sfreq else []
+            return self.interrupt() if len(self._doubt) > MAX_DOUBT * self._sfreq else []
         origins = self._lateness(0.0, period)  # when each stamp says that the first sample in doubt was taken
         recent = origins[-self._settle :]
         origin = float(recent[recent >= np.quantile(recent, 0.1) - TOLERANCE / 2].min())
         if (first := self._first_on(origins - origin)) is not None:
             return self._begin(origin, period, first)
-        return self.restart() if len(self._doubt) > MAX_DOUBT * self._sfreq else []
+        return self.interrupt() if len(self._doubt) > MAX_DOUBT * self._sfreq else []
 
     def _first_on(self, lateness: Stamps) -> int | None:
         """The first sample in doubt that surely lies on the new line, once enough have followed it."""

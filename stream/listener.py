@@ -25,7 +25,7 @@ _MARKERS_AT_ONCE = 4096
 
 @dataclass(frozen=True)
 class Wanted:
-    """What to listen to. `check` runs, off the polling thread, before a stream is opened, and `channels` renames the stream's."""
+    """What to listen to. `check` runs before a stream is opened, and `channels` renames the stream's."""
 
     eeg: str | None = None
     markers: str | None = None
