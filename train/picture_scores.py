@@ -40,7 +40,7 @@ URLS = {
     "inception": models.Inception_V3_Weights.IMAGENET1K_V1.url,
     "swav": "https://dl.fbaipublicfiles.com/deepcluster/swav_800ep_pretrain.pth.tar",
 }
-CLIP = "open_clip:ViT-L-14/openai"
+CLIP = "ViT-L-14/openai"
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 _TIE = 1e-6  # correlations closer than this differ by rounding only
 
@@ -177,7 +177,8 @@ def _torchvision(
 
 
 def _clip(networks: Path | None, device: torch.device) -> Features:
-    model = load_open_clip(Weights.find(f"open_clip:{(networks / 'clip').absolute()}" if networks else CLIP), device)[0]
+    weights = Weights("open_clip", CLIP, networks / "clip" if networks else None)
+    model = load_open_clip(weights, device)[0]
     config = model.visual.preprocess_cfg
 
     def features(paths: Sequence[Path]) -> dict[str, Tensor]:

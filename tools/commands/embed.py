@@ -16,7 +16,7 @@ _MODALITIES = "Any of image,text,depth,layout. Default: all, or image,layout for
 
 def embed(
     output: Annotated[Path, Option("--output", "-o", metavar="STIMULI", help="The stimulus file to write.")],
-    folder: Annotated[Path | None, Argument(metavar="[IMAGE_DIR]", help="A folder of pictures.")] = None,
+    folder: Annotated[Path | None, Argument(metavar="IMAGE_DIR", help="A folder of pictures.")] = None,
     words: Annotated[Path | None, Option(metavar="FILE", help="Embed a word list instead, one a line.")] = None,
     backbone: Annotated[str | None, Option(metavar="SPEC", help=_BACKBONE)] = None,
     like: Annotated[Path | None, Option(metavar="MODEL", help="Embed as this model's training stimuli were.")] = None,

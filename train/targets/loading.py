@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from logging import NullHandler, getLogger
 from typing import Any
 
 import torch
 
 from cogstream.stream.errors import InputError
 from cogstream.train.targets.sources import DEFAULT, Weights
+
+getLogger("open_clip").addHandler(NullHandler())  # it logs each error that it goes on to raise
 
 FIXES = {
     "backbone": "Check the name and the connection, or give --backbone a folder that holds the whole model.",
