@@ -41,22 +41,27 @@ def fit(kind, simulation, **options):
     return fit_priors(kind, {"image": simulation.conditions}, {"image": simulation.targets}, simulation.rows, **options)
 
 
-def score(priors, simulation, steps=None):
-    """Top-1 among the held-out concepts, the cosine to the truth, and the norm."""
-    output = torch.from_numpy(Sampler(priors, steps)({"image": simulation.test_conditions.numpy()})["image"])
-    cosines = normalize(output) @ normalize(simulation.test_targets).T
-    top1 = (cosines.argmax(1) == torch.arange(N_TEST)).float().mean()
-    return top1.item(), cosines.diag().mean().item(), output.norm(dim=1).mean().item()
+def score(priors, simulation, steps=None, seeds=8):
+    """Top-1 among the held-out concepts, the cosine to the truth, and the norm: means over the sampler's seeds."""
+    conditions = {"image": simulation.test_conditions.numpy()}
+    output = torch.stack([torch.from_numpy(Sampler(priors, steps, seed)(conditions)["image"]) for seed in range(seeds)])
+    cosines = normalize(output, dim=-1) @ normalize(simulation.test_targets).T
+    top1 = (cosines.argmax(-1) == torch.arange(N_TEST)).float().mean()
+    return top1.item(), cosines.diagonal(dim1=1, dim2=2).mean().item(), output.norm(dim=-1).mean().item()
+
+
+def report(n_concepts, repetitions, epochs):
+    simulation = simulate(1024, n_concepts, repetitions, noise=2.0, seed=1)
+    for kind, all_steps in {"direct": [None], "diffusion": [1, 4, 50]}.items():
+        start = time.process_time()
+        priors = fit(kind, simulation, epochs=epochs)
+        print(f"{n_concepts} × {repetitions}, {kind}: fitted in {time.process_time() - start:.0f} s of CPU")
+        for steps in all_steps:
+            top1, cosine, norm = score(priors, simulation, steps)
+            print(f"  steps {steps}: top-1 {top1:.1%}, cosine {cosine:.3f}, norm {norm:.1f}")
 
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    simulation = simulate(dim=1024, n_concepts=1654, repetitions=2, noise=2.0)
-    for kind, all_steps in {"direct": [None], "diffusion": [1, 2, 4, 8, 50]}.items():
-        start = time.process_time()
-        priors = fit(kind, simulation, epochs=40)
-        print(f"{kind}: fitted in {time.process_time() - start:.0f} s of CPU")
-        for steps in all_steps:
-            print(
-                "  steps {}: top-1 {:.1%}, cosine {:.3f}, norm {:.1f}".format(steps, *score(priors, simulation, steps))
-            )
+    report(1654, 2, epochs=40)
+    report(16540, 2, epochs=10)

@@ -1,6 +1,7 @@
 """The worker: it loads the priors, and for pictures the generator, then answers the tasks of a `serve`."""
 
 import io
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -18,10 +19,13 @@ from cogstream.decoder.prior_sampler import Sampler
 from cogstream.stream.errors import InputError
 from cogstream.stream.sockets import Socket, connect
 from cogstream.tools import worker_protocol as protocol
-from cogstream.tools.worker_protocol import Hello, Result, Task
+from cogstream.tools.worker_protocol import Hello, Ping, Refusal, Result, Task
 from cogstream.tools.worker_supervisor import Assignment
 
+log = logging.getLogger(__name__)
+
 JPEG_QUALITY = 90
+PATIENCE = 5  # seconds of silence before saying so
 
 
 def work(assignment: Assignment, on_ready: Callable[[], None]) -> None:
@@ -30,35 +34,47 @@ def work(assignment: Assignment, on_ready: Callable[[], None]) -> None:
     keys = None if assignment.keys is None else Path(assignment.keys)
     with connect(zmq.DEALER, assignment.endpoint, keys) as socket:
         model = Model.load(Path(assignment.model))
-        fingerprint = protocol.fingerprint(priors_of(model))
-        _exchange(socket, Hello(fingerprint, ready=False), assignment)  # be refused before the long load
+        fingerprint, server = protocol.fingerprint(priors_of(model)), Server(socket, assignment)
+        server.send(Hello(fingerprint, ready=False))
+        server.receive()  # a refusal should come before the long load
         answer = (_painter if assignment.role == "pictures" else _embedder)(model, assignment.settings)
         del model  # its experts and gallery are of no use here
         on_ready()
+        server.send(Hello(fingerprint))
         while True:
-            task = _exchange(socket, Hello(fingerprint), assignment)
-            while task is not None:
-                task = _exchange(socket, answer(protocol.unpack(task.vectors)), assignment)
+            message = server.receive()
+            if isinstance(message, Task):
+                server.send(answer(protocol.unpack(message.vectors)))
+            elif message is None:
+                server.send(Hello(fingerprint))
 
 
-def _exchange(socket: Socket, message: Hello | Result, assignment: Assignment) -> Task | None:
-    """Send `message` and wait for a task. None after a second without one."""
-    with suppress(zmq.Again):  # the queue is full of greetings to a server that is not there
-        socket.send(protocol.encode(message), zmq.NOBLOCK)
-    while socket.poll(1000):
+class Server:
+    """The other end, which may come and go."""
+
+    def __init__(self, socket: Socket, assignment: Assignment) -> None:
+        self._socket, self._assignment, self._silence = socket, assignment, 0
+
+    def send(self, message: Hello | Result) -> None:
+        with suppress(zmq.Again):  # the queue is full of greetings to a server that is not there
+            self._socket.send(protocol.encode(message), zmq.NOBLOCK)
+
+    def receive(self) -> Task | Ping | None:
+        """None after a second of silence."""
+        endpoint, model = self._assignment.endpoint, self._assignment.model
+        if not self._socket.poll(1000):
+            self._silence += 1
+            if self._silence == PATIENCE:
+                log.warning("Waiting for %s. It must be the --render-bind of a `serve`, with these --keys.", endpoint)
+            return None
+        self._silence = 0
         try:
-            reply = protocol.from_server.decode(socket.recv())
+            message = protocol.from_server.decode(self._socket.recv())
         except msgspec.DecodeError as error:
-            raise InputError(f"{assignment.endpoint} is not the --render-bind of a `cogstream serve`.") from error
-        if isinstance(reply, protocol.Refusal):
-            raise InputError(
-                f"{assignment.model} is not the model being served at {assignment.endpoint}. Use a copy of that one."
-            )
-        if isinstance(reply, Task):
-            return reply
-        if isinstance(message, Hello) and not message.ready:
-            break
-    return None
+            raise InputError(f"{endpoint} is not the --render-bind of a `cogstream serve` of this version.") from error
+        if isinstance(message, Refusal):
+            raise InputError(f"{model} is not the model being served at {endpoint}. Use a copy of that one.")
+        return message
 
 
 def _embedder(model: Model, settings: PictureSettings) -> Callable[[Vectors], Result]:

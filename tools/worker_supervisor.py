@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 Role = Literal["embeddings", "pictures"]
 READY, USER_ERROR = "ready", 2
-NICENESS = 15
+NICENESS = 10
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30.0  # seconds before a restart
 
 

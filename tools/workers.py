@@ -103,7 +103,6 @@ class Workers:
             )
 
     def publish_picture(self, job: Job, result: Result | None) -> None:
-        self._count("pictures", job, done=bool(result and result.jpeg))
         if result and result.error:
             self._failure = f"Trial {job.trial} got no picture. {result.error}"
         elif result:
@@ -119,6 +118,7 @@ class Workers:
                     frame=result.jpeg,
                 )
             )
+        self._count("pictures", job, done=bool(result and result.jpeg))
 
 
 @contextmanager

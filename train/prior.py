@@ -116,8 +116,8 @@ def _fit_diffusion(
     batches = math.ceil(len(clean) / BATCH)
     total = epochs * batches
     rate = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda i: min((i + 1) / (0.05 * total), 1 - i / total))
-    levels, best, kept = signal_levels().to(clean), math.inf, prior.state_dict()
-    for epoch in track(range(epochs, 0, -1), f"Prior for {name}"):
+    levels, best, chosen, kept = signal_levels().to(clean), math.inf, 0, prior.state_dict()
+    for epoch in track(range(1, epochs + 1), f"Prior for {name}"):
         for batch in torch.randperm(len(clean), device=x.device).tensor_split(batches):
             t = torch.randint(TIMESTEPS, batch.shape, device=x.device)
             level, target = levels[t, None], clean[batch]
@@ -128,12 +128,13 @@ def _fit_diffusion(
             torch.nn.utils.clip_grad_norm_(prior.parameters(), 1.0)
             optimiser.step()
             rate.step()
-        if (epoch - 1) % math.ceil(epochs / 10) == 0:
+        if (epochs - epoch) % math.ceil(epochs / 10) == 0:
             rank = _choose_guidance(prior, x[picks], y, rows[picks])
             if rank <= best:
-                best, kept = rank, copy.deepcopy(prior.state_dict())
+                best, chosen, kept = rank, epoch, copy.deepcopy(prior.state_dict())
     prior.load_state_dict(kept)
-    log.info("Prior for %s: guidance %g; a held-out stimulus ranks %.1f of %d.", name, prior.guidance, best, len(y))
+    summary = f"epoch {chosen}, guidance {prior.guidance:g}; a held-out stimulus typically ranks {best:.0f} of {len(y)}"
+    log.info("Prior for %s: %s.", name, summary)
 
 
 def _choose_guidance(prior: DiffusionPrior, x: Tensor, y: Tensor, rows: Tensor) -> float:

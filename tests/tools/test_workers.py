@@ -74,7 +74,7 @@ def test_a_busy_renderer_gets_the_newest_trusted_trial_and_the_rest_are_counted(
         renderer.send(PICTURE)
         assert renderer.value() == -3
         renderer.send(PICTURE)
-        eventually(lambda: len(sent) == 2)
+        eventually(lambda: pool.pictures == 2)
         assert [(m.trial, m.repetitions, m.width, m.jpeg) for m in sent] == [(1, 2, 4, b"jpeg"), (3, 2, 4, b"jpeg")]
         assert (pool.pictures, pool.pictures_skipped, pool.warnings) == (2, 2, [])
 
@@ -115,7 +115,8 @@ def test_a_new_session_counts_no_picture_of_the_last_and_a_failed_picture_is_rep
         renderer.send(PICTURE)
         renderer.receive()
         renderer.send(Result(error="It overflowed."))
-        assert eventually(lambda: pool.warnings) == ["Trial 2 got no picture. It overflowed."]
+        eventually(lambda: pool.pictures_skipped)
+        assert pool.warnings == ["Trial 2 got no picture. It overflowed."]
     assert (len(sent), pool.pictures, pool.pictures_skipped) == (1, 0, 1)
 
 

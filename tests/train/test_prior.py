@@ -21,7 +21,7 @@ def test_diffusion_learns_from_nothing_and_few_steps_do_as_well_as_fifty(simulat
     monkeypatch.setattr("cogstream.train.prior._start_as", lambda *_: None)
     priors = fit("diffusion", simulation, epochs=30)
     few, fifty = score(priors, simulation), score(priors, simulation, steps=50)
-    assert few[0] > 0.7 and few[0] > fifty[0] - 0.05 and few[1] > fifty[1] - 0.01
+    assert few[0] > 0.7 and few[0] > fifty[0] - 0.03 and few[1] > fifty[1] - 0.01
     assert few[2] == pytest.approx(NORM, rel=0.01)
 
 
