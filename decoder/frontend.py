@@ -89,7 +89,7 @@ class Frontend:
     ) -> None:
         self.session = Session(0)
         self.preprocessor: Preprocessor[Trial] | None = None
-        self._model, self._is_stimulus, self._every_ms = model, StimulusFilter(events), every_ms
+        self.model, self._is_stimulus, self._every_ms = model, StimulusFilter(events), every_ms
         self._calibrate = calibrate or (None if model.covariances else DEFAULT_CALIBRATION)
         self._recorded_in: str | None = None
         self.whitening = self._new_whitening()
@@ -103,7 +103,7 @@ class Frontend:
 
     def prepare(self, header: Header) -> Preprocessor[Trial]:
         """Refuse a source that does not fit the model. For one that does, build R, so that `connect` is quick."""
-        return Preprocessor(self._model.contract, header)
+        return Preprocessor(self.model.contract, header)
 
     def connect(self, header: Header, time_of: Callable[[int], float]) -> list[Drop[Trial]]:
         """A new source starts from its sample 0. `time_of` gives a sample's time."""
@@ -153,11 +153,11 @@ class Frontend:
     def _new_whitening(self) -> Whitening:
         if self._calibrate:
             return Whitening(None, self._calibrate)
-        covariances = self._model.covariances
+        covariances = self.model.covariances
         return Whitening(self._cleaner(covariances.get(self._recorded_in or POOLED, covariances[POOLED])))
 
     def _cleaner(self, covariance: Matrix | float) -> Cleaner:
-        return Cleaner(self._model.contract, np.asarray(covariance), self._model.levels)
+        return Cleaner(self.model.contract, np.asarray(covariance), self.model.levels)
 
     def _obey(self, text: str) -> bool:
         if text == NEW_SESSION:
@@ -183,7 +183,7 @@ class Frontend:
 
     def _tick(self, every_ms: int, n_new: int, preprocessor: Preprocessor[Trial]) -> Iterator[Drop[Trial]]:
         epocher, sfreq = preprocessor.epocher, preprocessor.header.sfreq
-        first = self._model.contract.baseline_ms
+        first = self.model.contract.baseline_ms
         while (sample := round((first + self._ticks * every_ms) * sfreq / 1000)) < epocher.n_samples + n_new:
             self._ticks += 1
             if drop := epocher.mark(sample, self._open(None, sample, self._time_of(sample), preprocessor)):
@@ -200,7 +200,7 @@ class Frontend:
         trial, window, final, samples = epoch
         if preprocessor.header.preprocessed:
             resampled = preprocessor.resample(window, samples)
-            return Ready(trial, window, final, passed_through(resampled, self._model.levels[window]), resampled)
+            return Ready(trial, window, final, passed_through(resampled, self.model.levels[window]), resampled)
         if trial.spent or (cleaner := trial.whitening.cleaner or self._finish_calibration(trial)) is None:
             trial.spent = True
             if final and not trial.whitening.cleaner:

@@ -38,7 +38,7 @@ class Cleaner:
     """`levels` is the median whitened energy of a channel in each window, in training."""
 
     def __init__(self, contract: Contract, covariance: Matrix, levels: tuple[float, ...] | None = None) -> None:
-        self.matrix = inverse_root(covariance)
+        self.ch_names, self.matrix = contract.ch_names, inverse_root(covariance)
         self._live = live_channels(covariance)
         self._dead = len(covariance) - int(np.count_nonzero(self._live))
         self._variance = np.where(self._live, np.diag(covariance), np.inf)

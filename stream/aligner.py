@@ -38,7 +38,7 @@ class Aligner:
         self._order = itertools.count()
         self._refused: list[Event] = []
         self._previous = ("", -math.inf)
-        self._newest: float | None = None
+        self.newest: float | None = None  # the last stamp
         self._heard = -math.inf
 
     def mark(self, text: str, time: float, now: float = 0.0) -> None:
@@ -61,13 +61,13 @@ class Aligner:
         if len(stamps):
             self._held = np.concatenate((self._held, samples)) if len(self._held) else samples
             self.received += len(stamps)
-            self._newest, self._heard = float(stamps[-1]), now
+            self.newest, self._heard = float(stamps[-1]), now
             gaps = self.clock.push(stamps)
         return self._release(gaps, now)
 
     def restart(self, now: float = 0.0) -> Block:
         """The source is gone. Its next sample, if it comes back, does not follow the last."""
-        self._newest = None
+        self.newest = None
         block = self._release(self.clock.interrupt(), now)
         self.clock.forget()
         return block
@@ -114,8 +114,8 @@ class Aligner:
             return place
         if place is None and silence > MAX_SILENCE:
             return (self.clock.confirmed, "stalled") if age > MAX_SILENCE else None
-        if self._newest is not None:
-            ahead = time - self._newest
+        if self.newest is not None:
+            ahead = time - self.newest
             if (ahead < -MAX_EARLY) if place else (age > MAX_EARLY or (ahead > MAX_APART and age > silence)):
                 self.apart = ahead
                 return self.clock.confirmed, "clock"

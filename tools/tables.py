@@ -1,0 +1,53 @@
+"""Sentences and plain tables in the terminal. All text stays text."""
+
+from collections.abc import Iterable
+
+from rich import box, table
+from rich.console import Console
+
+from cogstream.stream.text import printable
+from cogstream.train.audit.result import Table
+
+_WORDS = {"check", "seen", "labels", "split", "band-pass", "classifier", "expert", "ours", "path"}  # these may wrap
+
+
+def plain_console() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 160
+    return console
+
+
+def print_tables(tables: Iterable[Table], sentences: Iterable[str] = ()) -> None:
+    console = plain_console()
+    for plain in tables:
+        console.print(plain.title, style="bold")
+        for columns in _fitting(plain, console.width):
+            console.print(_draw(plain, columns))
+        console.print(plain.caption + "\n", style="dim")
+    for sentence in sentences:
+        console.print(printable(sentence), soft_wrap=True)
+
+
+def _fitting(plain: Table, width: int) -> list[list[int]]:
+    """The columns, in several sets if they are too wide: each repeats those up to `chance`, and no number is cut."""
+    if "chance" not in plain.columns:
+        return [list(range(len(plain.columns)))]
+    widths = [max(map(len, column)) + 2 for column in zip(plain.columns, *plain.rows, strict=True)]
+    lead = list(range(plain.columns.index("chance") + 1))
+    parts: list[list[int]] = []
+    for column in range(len(lead), len(widths)):
+        if not parts or sum(widths[c] for c in (*parts[-1], column)) > width:
+            parts.append([*lead])
+        parts[-1].append(column)
+    return parts
+
+
+def _draw(plain: Table, columns: list[int]) -> table.Table:
+    drawn = table.Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
+    for column in columns:
+        name, longest = plain.columns[column], max((len(row[column]) for row in plain.rows), default=0)
+        drawn.add_column(name, overflow="fold", min_width=None if name in _WORDS else longest)
+    for row in plain.rows:
+        drawn.add_row(*(printable(row[column]) for column in columns))
+    return drawn
