@@ -44,6 +44,11 @@ def test_one_class_in_each_run_is_caught_even_without_an_order():
     assert failed(check_design([run._replace(ordered=False) for run in runs])) == {"labels against run"}
 
 
+def test_classes_shared_out_among_runs_are_caught(rng):
+    runs = as_runs([shuffled(rng, 10, 40) + 10 * run for run in range(4)])
+    assert failed(check_design(runs)) == {"labels against run"}
+
+
 @pytest.mark.parametrize("kind", designs.HONEST)
 def test_runs_that_share_an_order_are_caught(kind, rng):
     assert "order of labels across runs" in failed(check_design(as_runs([kind(rng, 2, 100)] * 3)))

@@ -3,6 +3,7 @@
 Each trains once and tests on held-out trials, so the test trials' hits can be counted as the binomial assumes.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -183,6 +184,12 @@ def _ask(
     return Control(plan.labels, plan.split, band_pass, len(present), len(test), balanced, scores)
 
 
+def _luck(control: Control) -> float:
+    """The most that guessing scores: chance and four standard errors."""
+    chance = 1 / control.n_classes
+    return chance + 4 * math.sqrt(chance * (1 - chance) / control.n_test)
+
+
 def _readings(after: tuple[Control, ...], before: Control | None) -> Iterator[str]:
     drift = [score for control in after if control.labels == "block numbers" for score in control.scores]
     if drift and (best := max(drift, key=lambda score: score.accuracy)).starred:
@@ -195,5 +202,5 @@ def _readings(after: tuple[Control, ...], before: Control | None) -> Iterator[st
             "The labels can be decoded from before the stimulus, beyond what earlier stimuli explain. Look for "
             "blocks, a predictable order, a cue, markers sent late, or a filter run backwards in time."
         )
-    elif before and any(score.chance > 1.5 / before.n_classes for score in before.scores):
+    elif before and max(score.chance for score in before.scores) > _luck(before):
         yield "The EEG before a stimulus gives its label away, because the label follows from the ones before it."

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cogstream.train.audit import patterns
 from cogstream.train.audit.patterns import Finding, Labels
@@ -97,7 +98,7 @@ def _find(
     if ordered and grouped:
         finding = patterns.in_time([concept[run] for run in ordered], rng)
         yield "concepts against time in run", _ADVICE["time"].format("concept"), finding
-    if len(dense := [run for run in runs if not _is_sample(run)]) > 1:
+    if len(dense := [run for run in runs if not _is_sample(run, has_siblings)]) > 1:
         yield "labels against run", _ADVICE["run"].format("label"), patterns.by_run(dense, rng)
     if grouped and len(shown := [np.unique(run[has_siblings[run]]) for run in runs if has_siblings[run].any()]) > 1:
         yield "concepts against run", _ADVICE["run"].format("concept"), patterns.by_run(shown, rng, concept)
@@ -110,10 +111,10 @@ def _find(
         yield "a sequence that repeats", _ADVICE["stretch"], patterns.repeated_stretch(ordered)
 
 
-def _is_sample(run: Labels) -> bool:
+def _is_sample(run: Labels, has_siblings: NDArray[np.bool_]) -> bool:
     """Many pictures, a few times each: part of a set too large for one run. Its concepts must spread, not its ids."""
     n_labels = len(np.unique(run))
-    return n_labels >= 10 and len(run) < 4.5 * n_labels
+    return n_labels >= (10 if has_siblings[run].mean() > 0.5 else 100) and len(run) < 4.5 * n_labels
 
 
 def _one_label_each(runs: list[Labels]) -> bool:
