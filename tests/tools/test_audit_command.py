@@ -42,7 +42,8 @@ def test_runs_that_repeat_one_order_exit_1(tmp_path, seeds, code, text):
 
 
 def test_a_narrow_terminal_loses_no_number_and_obeys_no_name(capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "80")
+    for name, value in {"COLUMNS": "80", "FORCE_COLOR": "1", "TERM": "xterm"}.items():
+        monkeypatch.setenv(name, value)
     design = check_design([Run("[red]x\x1b[2J", [0, 1], ["a", "b"], ordered=False)])
     scores = tuple(Score(title, 0.9 + k / 100, 0.5, 0.001) for k, title in enumerate(TITLES.values()))
     control = Control("block numbers", "across subjects", False, 2, 50, False, scores)
@@ -50,4 +51,5 @@ def test_a_narrow_terminal_loses_no_number_and_obeys_no_name(capsys, monkeypatch
     out = capsys.readouterr().out
     assert all(f"{score.accuracy:.1%}*" in out and score.classifier in out for score in scores)
     assert "[red]x" in out
-    assert "\x1b" not in out
+    assert "\x1b[2J" not in out
+    assert out.count("across subjects") > 1
