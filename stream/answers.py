@@ -1,8 +1,9 @@
 """Answers and drops as JSON on an LSL stream, for LabRecorder and closed-loop experiments."""
 
 from cogstream.stream.errors import InputError
-from cogstream.stream.lsl import ANSWERS_TYPE, library
+from cogstream.stream.lsl import library
 from cogstream.stream.messages import Concepts, Dropped, Message, to_json
+from cogstream.stream.sources import ANSWERS_TYPE
 
 
 class AnswerOutlet:

@@ -8,8 +8,6 @@ from typing import Any
 
 from cogstream.stream.errors import InputError
 
-ANSWERS_TYPE = "cogstream-answers"  # the type of our own outlet, which is never taken for markers
-
 _LOOPBACK_ONLY = """\
 [log]
 level = -3

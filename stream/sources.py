@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from cogstream.stream import channels
 from cogstream.stream.errors import InputError
-from cogstream.stream.lsl import ANSWERS_TYPE
 from cogstream.stream.markers import MAX_LENGTH
 from cogstream.stream.signal import Header, read_notes
 from cogstream.stream.units import Gauge, volts_per
 
+ANSWERS_TYPE = "cogstream-answers"  # the type of our own outlet, which is never taken for markers
 Check = Callable[[Header], object]  # raises InputError for a source that cannot be used
 
 _MARKER_TYPE = re.compile(r"marker|annotation|event|trigger|stim", re.IGNORECASE)

@@ -78,7 +78,7 @@ def tables(result: Evaluation) -> list[Table]:
             _labelled("Accuracy", [result]),
             ("window", "repetitions", "expert", "answers", "top-1", "top-5"),
             accuracy,
-            "With 95% confidence intervals. No trial is used twice in a row.",
+            "With 95% confidence intervals. Each trial counts in one answer of a row.",
         ),
         Table(
             _labelled("Probabilities", [result]),

@@ -58,7 +58,7 @@ def accuracy_over_time(examined: Examined, step_ms: int = 50) -> dict[int, float
 
 
 def picture_maps(examined: Examined, shown: Mapping[int, Path]) -> list[tuple[Image.Image, dict[str, Map]]]:
-    """For each of `shown`, what in the picture agrees with each expert's output, and with the picture's own embedding."""
+    """For each of `shown`, what in it agrees with each expert's output, and with its own embedding."""
     from cogstream.train.targets.saliency import Saliency
 
     decoder, found = examined.decoder, []

@@ -153,7 +153,8 @@ def _batches(values: np.ndarray) -> list[np.ndarray]:
 def summarise(examined: Examined) -> Evaluation:
     decoder, truth, model = examined.decoder, examined.truth, examined.decoder.model
     size, shown = len(decoder.gallery), np.bincount(truth)
-    usual = 1 if CLASS in decoder.modalities else np.median(shown[shown > 0])
+    classes = CLASS in decoder.modalities
+    usual = 1 if classes else np.median(shown[shown > 0])
     scored = [_Scored(examined, w, k) for w in range(len(examined.signals)) for k in REPETITIONS if k <= usual]
     single = next(each for each in reversed(scored) if each.k == 1)
     headline, right = next(single.accuracies()), single.ranks[:, 0] == 1
@@ -167,7 +168,7 @@ def summarise(examined: Examined) -> Evaluation:
         gallery=size,
         unscored=dict(examined.unscored),
         unfamiliar=int(np.sum(~examined.trusted[-1])),
-        seen_stimuli=sum(decoder.gallery.ids[row] in model.stimuli.rows for row in np.flatnonzero(shown)),
+        seen_stimuli=0 if classes else sum(decoder.gallery.ids[r] in model.stimuli.rows for r in np.flatnonzero(shown)),
         preset=model.training["preset"],
         verdict=model.training["verdict"],
         simulated=examined.simulated,
@@ -179,7 +180,7 @@ def summarise(examined: Examined) -> Evaluation:
 
 
 class _Scored:
-    """The answers from one window and `k` repetitions. `ranks` has a column for the fusion, then one for each expert."""
+    """The answers from one window and `k` repetitions. `ranks` has a column for the fusion, then the experts."""
 
     def __init__(self, examined: Examined, window: int, k: int) -> None:
         decoder, sets = examined.decoder, metrics.disjoint_sets(examined.truth, k)

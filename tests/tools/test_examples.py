@@ -7,10 +7,11 @@ import pytest
 from wire import ANY_PORT, answer, drop, need, process, repeating, status
 
 from cogstream.stream.answers import AnswerOutlet
-from cogstream.stream.lsl import ANSWERS_TYPE, library
+from cogstream.stream.lsl import library
 from cogstream.stream.markers import parse
 from cogstream.stream.publisher import publishing
 from cogstream.stream.sockets import make_keys
+from cogstream.stream.sources import ANSWERS_TYPE
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

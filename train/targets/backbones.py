@@ -13,6 +13,7 @@ from cogstream.train.targets.sources import Weights
 
 
 class Backbone(Protocol):
+    network: torch.nn.Module
     n_layers: int
     has_text: bool
 
@@ -34,20 +35,20 @@ class _OpenClip:
     def __init__(self, weights: Weights, device: torch.device) -> None:
         import open_clip
 
-        self._model, self._preprocess, name = load_open_clip(weights, device)
+        self.network, self._preprocess, name = load_open_clip(weights, device)
         self._tokenize, self._device = open_clip.get_tokenizer(name), device
         self.n_layers = len(self._forward([_probe()], None)["image_intermediates"])
 
     def _forward(self, images: Sequence[Image.Image], indices: list[int] | None) -> dict[str, Tensor]:
         pixels = torch.stack([self._preprocess(image) for image in images]).to(self._device)
-        return dict(self._model.visual.forward_intermediates(pixels, indices=indices))
+        return dict(self.network.visual.forward_intermediates(pixels, indices=indices))
 
     def see(self, images: Sequence[Image.Image], layer: int) -> tuple[Tensor, Tensor]:
         output = self._forward(images, [layer - 1])
         return output["image_features"], output["image_intermediates"][0]
 
     def read(self, texts: Sequence[str]) -> Tensor:
-        embeddings: Tensor = self._model.encode_text(self._tokenize(list(texts)).to(self._device), normalize=False)
+        embeddings: Tensor = self.network.encode_text(self._tokenize(list(texts)).to(self._device), normalize=False)
         return embeddings
 
 
@@ -56,8 +57,8 @@ class _Transformers:
         from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
         self._processor, self._device = load_processor(AutoImageProcessor, weights), device
-        self._model = load_transformers(AutoModel, weights, device)
-        self.has_text = hasattr(self._model, "get_text_features")
+        self.network = load_transformers(AutoModel, weights, device)
+        self.has_text = hasattr(self.network, "get_text_features")
         if self.has_text:
             self._tokenizer = load_processor(AutoTokenizer, weights)
             check_vocabulary(self._tokenizer)
@@ -70,22 +71,22 @@ class _Transformers:
         inputs = self._processor(list(images), return_tensors="pt").to(self._device)
         if inputs["pixel_values"].ndim != 4 or len(set(inputs["pixel_values"].shape[2:])) != 1:
             raise ValueError("it does not take square pictures of one size")
-        forward = self._model.get_image_features if self.has_text else self._model
+        forward = self.network.get_image_features if self.has_text else self.network
         output = forward(**inputs, output_hidden_states=True)
         pooled = output.get("pooler_output")
-        embeddings = _grid(output.last_hidden_state).mean((2, 3)) if pooled is None else pooled.flatten(1)
+        embeddings = as_grid(output.last_hidden_state).mean((2, 3)) if pooled is None else pooled.flatten(1)
         return embeddings, output.hidden_states
 
     def see(self, images: Sequence[Image.Image], layer: int) -> tuple[Tensor, Tensor]:
         embeddings, states = self._forward(images)
-        return embeddings, _grid(states[layer])
+        return embeddings, as_grid(states[layer])
 
     def read(self, texts: Sequence[str]) -> Tensor:
-        length = self._model.config.text_config.max_position_embeddings  # SigLIP is trained on padded texts only
+        length = self.network.config.text_config.max_position_embeddings  # SigLIP is trained on padded texts only
         inputs = self._tokenizer(
             list(texts), padding="max_length", truncation=True, max_length=length, return_tensors="pt"
         )
-        embeddings: Tensor = self._model.get_text_features(**inputs.to(self._device)).pooler_output
+        embeddings: Tensor = self.network.get_text_features(**inputs.to(self._device)).pooler_output
         return embeddings
 
 
@@ -93,7 +94,7 @@ def _probe() -> Image.Image:
     return Image.linear_gradient("L").resize((256, 192)).convert("RGB")
 
 
-def _grid(states: Tensor) -> Tensor:
+def as_grid(states: Tensor) -> Tensor:
     """A convolutional map as it is, or tokens as a square less the class and register tokens that lead them."""
     if states.ndim == 4:
         return states

@@ -55,7 +55,7 @@ def plan(
     recipes = []
     for name, sources in groups.items():
         details = {key: value for source in sources.values() for key, value in source.details.items()}
-        given = Recipe(_locate(name, details.get("folder"), backbone), *options)
+        given = Recipe(locate(name, details.get("folder"), backbone), *options)
         recipes.append(_copy(replace(given, modalities=list(sources)), details))
     return recipes
 
@@ -100,7 +100,7 @@ def _read_sources(model: Path, modalities: Sequence[str] | None) -> dict[str, So
     return {name: known[name] for name in modalities or usable}
 
 
-def _locate(name: str, folder: str | None, given: str | Path | None) -> Weights:
+def locate(name: str, folder: str | None, given: str | Path | None) -> Weights:
     """The backbone called `name`: where the user says that it is now, or else where its sources say that it was."""
     library, _, id_ = name.partition(":")
     if given is None and id_.startswith("sha256:"):

@@ -1,0 +1,56 @@
+"""From the last sample pushed to the answer received, over real LSL and ZeroMQ."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from cogstream.tools.bench.models import random_model
+from cogstream.tools.bench.rig import Load, Trace, run, serve_command, stock_command
+from cogstream.tools.bench.timing import Row
+
+_ON_CPU = ("--device", "cpu")
+
+
+def bench_latency(seconds: float) -> Iterator[Row]:
+    """The stock pipeline does not pool repetitions, so ours is compared with `--pool 0`, and then timed with pooling."""
+    load, paper, live = Load(seconds), random_model("paper"), random_model("live")
+    stock = run(paper, stock_command, load)
+    slow = stock.latencies(1000)
+    ours = run(paper, serve_command("--pool", 0, *_ON_CPU), load)
+    yield Row.from_samples("last sample → concepts, paper", slow, ours.latencies(1000), target=4)
+    yield Row("  its scores' largest difference from stock's", None, _difference(stock, ours), "", limit=1e-4)
+    ours = run(live, serve_command("--pool", 0, *_ON_CPU), load)
+    yield Row.from_samples("last sample → concepts, live", slow, ours.latencies(700), target=15, target_p99=8)
+    yield Row.from_samples(
+        "stimulus → first answer, live", _from_stimulus(stock, 1000), _from_stimulus(ours, 300), limit=315
+    )
+    pooling = run(live, serve_command(*_ON_CPU), Load(seconds, shown=2))
+    yield Row.from_samples("last sample → concepts, live, pooling", slow, pooling.latencies(700))
+    yield Row("CPU of serve, live, pooling", 100 * stock.cpu, 100 * pooling.cpu, "% of a core", limit=8)
+
+
+def _difference(stock: Trace, ours: Trace) -> float:
+    scores = [[[c.score for c in m.top] for _, m in trace.answers(1000)] for trace in (stock, ours)]
+    return float(np.abs(np.subtract(*scores)).max())
+
+
+def _from_stimulus(trace: Trace, window_ms: int) -> list[float]:
+    """Each onset is the first sample of a chunk, so this includes the longest wait for a chunk to fill."""
+    load = trace.load
+    wait = load.chunk - (load.onsets()[0] + round(window_ms * load.sfreq / 1000)) % load.chunk
+    return [window_ms + 1000 * wait / load.sfreq + latency for latency in trace.latencies(window_ms)]
+
+
+def bench_sizes(seconds: float) -> Iterator[Row]:
+    """`live` with one thing changed from the reference case at a time."""
+    cases = [
+        *((f"{n} channels", Load(seconds, n_channels=n), 200) for n in (4, 63, 256)),
+        *((f"{rate} Hz", Load(seconds, sfreq=rate, chunk=max(2, rate // 100)), 200) for rate in (250, 5000)),
+        *((f"chunks of {size}", Load(seconds, chunk=size), 200) for size in (1, 100)),
+        *((f"gallery of {size:,}", Load(seconds, shown=min(size, 200)), size) for size in (2, 1854, 16540)),
+    ]
+    for name, load, gallery in cases:
+        trace = run(
+            random_model("live", load.n_channels, gallery, load.sfreq), serve_command("--pool", 0, *_ON_CPU), load
+        )
+        yield Row.from_samples(f"live, {name} ({trace.cpu:.1%} of a core)", None, trace.latencies(700))

@@ -1,0 +1,82 @@
+"""Models of the real size with random weights, and the noise to feed them. Speed does not depend on what was learned."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from cogstream.decoder.confidence import Fusion
+from cogstream.decoder.contract import Contract
+from cogstream.decoder.experts import Adapters, Experts, LiveExperts, PaperExperts
+from cogstream.decoder.health import Cleaner
+from cogstream.decoder.model import POOLED, Model
+from cogstream.decoder.preprocess import Signal
+from cogstream.decoder.stimuli import Stimuli
+from cogstream.decoder.views import View
+
+DIMS = {"image": 1024, "text": 1024, "depth": 1024}
+
+
+def channel_names(n_channels: int) -> tuple[str, ...]:
+    return tuple(f"E{k + 1}" for k in range(n_channels))
+
+
+def mixing(n_channels: int) -> NDArray[np.float64]:
+    """Turns unit white noise into correlated noise of about 10 µV."""
+    return 1e-5 * (np.eye(n_channels) + np.random.default_rng(0).normal(0, 0.5 / n_channels**0.5, (n_channels,) * 2))
+
+
+def _live_experts(n_picks: int, n_times: int) -> LiveExperts:
+    """The largest that training makes: the MLP and a linear view of 128 codes."""
+    view = View("linear", (min(n_picks, 32), n_picks), (n_times, n_times), 0, 128)
+    for buffer in view.buffers():
+        buffer.normal_(0, 0.1)
+    return LiveExperts(n_picks, n_times, DIMS, 512, [view])
+
+
+def random_model(preset: str, n_channels: int = 63, gallery: int = 200, sfreq: float = 1000.0) -> Model:
+    """Its whitener fits `mixing` of white noise at `sfreq`. `live` reads 17 of 63 channels, or that share of others."""
+    torch.manual_seed(0)
+    rate, windows = (250.0, (1000,)) if preset == "paper" else (100.0, (300, 700))
+    n_picks = n_channels if preset == "paper" or n_channels < 32 else round(n_channels * 17 / 63)
+    contract = Contract(channel_names(n_channels), tuple(range(n_picks)), rate, 200, windows, rate)
+    lengths = [contract.n_times(window) for window in windows]
+    experts: list[Experts] = [
+        PaperExperts(n_picks, n, DIMS) if preset == "paper" else _live_experts(n_picks, n) for n in lengths
+    ]
+    ids = [str(k + 1) for k in range(gallery)]
+    stimuli = Stimuli(
+        ids, [f"concept {id_}" for id_ in ids], {m: torch.randn(gallery, d).numpy() for m, d in DIMS.items()}
+    )
+    fusion = Fusion(list(DIMS), [1 / 3] * 3, [1, 80], [gallery], [[2.0]] * 2, [[0.7 / gallery]] * 2)
+    return Model(
+        contract,
+        [each.eval().requires_grad_(False) for each in experts],
+        Adapters(DIMS, [0] * len(DIMS)),
+        stimuli,
+        {POOLED: mixing(n_channels) @ mixing(n_channels).T * rate / sfreq},
+        tuple(map(float, lengths)),
+        [[fusion]] * len(windows),
+        "signals",
+        np.zeros((1, 12), np.float32),
+        {"preset": preset, "verdict": "sound", "simulated": True},
+    )
+
+
+class StockExperts:
+    """From a resampled epoch to fused scores, with the trained modules as they are."""
+
+    def __init__(self, model: Model, device: torch.device) -> None:
+        self._whitener = Cleaner(model.contract, model.covariances[POOLED]).matrix
+        self._experts, self._device = model.experts[-1].to(device), device
+        gallery = model.adapters({m: torch.from_numpy(rows) for m, rows in model.stimuli.targets.items()})
+        self._gallery = {modality: rows.to(device) for modality, rows in gallery.items()}
+        self._weights = model.fusions[-1][-1].weights
+
+    @torch.inference_mode()
+    def __call__(self, epoch: NDArray[np.float64] | Signal) -> NDArray[np.float32]:
+        embeddings = self._experts(torch.from_numpy(self._whitener @ epoch).float()[None].to(self._device))
+        scores = [
+            weight * (rows @ embeddings[m][0])
+            for weight, (m, rows) in zip(self._weights, self._gallery.items(), strict=True)
+        ]
+        return torch.stack(scores).sum(dim=0).cpu().numpy()
