@@ -15,16 +15,16 @@ from cogstream.stream.lsl import library
 
 def test_the_dashboard_follows_a_server_through_a_restart(simulated, tmp_path):
     lsl, name, endpoint = library(), stream_name(), free_endpoint()
-    serve = "serve", simulated.model, "--gallery", simulated.gallery, "--eeg", name, "--bind", endpoint
+    serve = "serve", simulated.model, "--eeg", name, "--bind", endpoint
     cues = lsl.StreamOutlet(lsl.StreamInfo(f"{name}-cues", "Markers", 1, 0, "string", f"{name}-cues"))
     with (
-        started("replay", simulated.test, "--name", name, "--loop"),
+        started("replay", simulated.training, "--name", name),
         dashboard(endpoint) as url,
         browser_page() as page,
     ):
         page.goto(url)
         with started(*serve, "--markers", f"{name}-markers", "--generate", *tiny_sdxl.save(tmp_path).options):
-            expect(page.locator("#accuracy")).to_contain_text(re.compile("Simulated accuracy.*chance 5.0%"))
+            expect(page.locator("#accuracy")).to_contain_text(re.compile("Simulated accuracy.*chance 0.6%"))
             expect(page.locator("#seen-note")).not_to_have_text(page.locator("#seen-note").inner_text())
             expect(page.locator(".generated > img")).to_have_js_property("naturalWidth", tiny_sdxl.SIZE)
         expect(page.locator("#notice")).to_be_visible()

@@ -58,6 +58,7 @@ class Board:
     def __init__(self, endpoint: str, now: float, pictures: str | None = None) -> None:
         self._endpoint, self._pictures, self._heard = endpoint, pictures, now
         self._tally = Tally()
+        positions(())  # loads MNE now, and not while a page waits
         self._clear()
 
     def _clear(self) -> None:

@@ -34,7 +34,7 @@ function accuracy({ trials, rates, majority }, status) {
     h("h2", status?.simulated ? "Simulated accuracy" : "Accuracy", h("small", `${count(trials)} single trials`)),
     h("div.rates", rates.length ? rates.map(rate) : h("p.empty", "Needs markers that name a gallery entry")),
     majority && h("p.note.warn", `Always naming the commonest stimulus gives ${percent(majority)}`),
-    status?.verdict && h("p.note", `Audit: ${status.verdict}`),
+    status?.verdict && h("p.note", `Audit of the training data: ${status.verdict}`),
   ];
 }
 
@@ -49,7 +49,7 @@ function evidence(state, trial) {
     );
   const steps = trial?.evidence ?? [];
   return [
-    h("h2", "Over repetitions", steps.length > 0 && h("small", shown?.concept ?? trial.marker)),
+    h("h2", "Repetitions", steps.length > 0 && h("small", shown?.concept ?? trial.marker)),
     steps.length ? h("ol.steps", steps.map(step)) : h("p.empty", "Evidence is pooled when a picture repeats"),
   ];
 }
@@ -88,13 +88,14 @@ function timing(latencies, status) {
   const ms = (value) => (value === undefined ? "–" : `${value.toFixed(1)} ms`);
   const drop = ([reason, n]) =>
     Object.assign(h("span.chip.bad", `${count(n)} ${reason}`), { title: REASONS[reason] ?? "" });
+  const drops = Object.entries(status?.drops ?? {}).map(drop);
   const { p50, p99 } = status?.latency_ms ?? {};
   const { answered = 0, dropped = 0, ignored = 0 } = status?.counts ?? {};
   return [
     h("h2", "Latency", h("small", "last sample to answer")),
     h("p.figure", h("b", ms(p50)), h("small", `median\np99 ${ms(p99)}`)),
     svg("svg", { class: "trace", viewBox: "0 0 100 30", preserveAspectRatio: "none" }, trace),
-    h("p.note", `${count(answered)} answered · ${count(dropped)} dropped`, ignored > 0 && ` · ${count(ignored)} ignored`),
-    h("p.drops", Object.entries(status?.drops ?? {}).map(drop)),
+    h("p.note", `${count(answered)} answered · ${count(dropped)} dropped`),
+    h("p.drops", drops, ignored > 0 && h("span.chip.note", `${count(ignored)} other markers`)),
   ];
 }
