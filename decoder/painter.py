@@ -63,7 +63,7 @@ def check_targets(model: Trained, settings: PictureSettings) -> list[str]:
 def _check_backbone(model: Trained, modalities: list[str]) -> None:
     for modality in modalities:
         backbone = model.sources.get(modality, "").partition(" ")[0]
-        if not VIT_H.search(backbone):
+        if not VIT_H.search(model.sources.get(modality, "")):  # a local copy is known by its folder's name
             raise InputError(
                 f"The model's {modality} targets came from {backbone or 'an unnamed model'}, and this adapter reads "
                 "those of open_clip:ViT-H-14/laion2b_s32b_b79k. Train on stimuli that `cogstream embed` made with "

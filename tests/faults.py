@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from cogstream.stream.epocher import Drop, Epocher
+
 START = 1000.0
 
 
@@ -58,6 +60,27 @@ class Schedule:
 
     def _read(self, time, taken):
         return START + time - (self.step[1] if self.step and taken >= self.step[0] else 0.0)
+
+
+class Cutter:
+    """Cuts two windows for each event in the blocks that it takes."""
+
+    def __init__(self, sfreq):
+        self.before, self.length = round(0.2 * sfreq), round(0.7 * sfreq)
+        self.epocher, self.outcomes = Epocher(2, sfreq, self.before, [self.length // 2, self.length]), []
+
+    def take(self, block):
+        for event in block.events:
+            drop = Drop(event.text, event.problem) if event.problem else self.epocher.mark(event.sample, event.text)
+            self.outcomes.extend([drop] if drop else [])
+        for cut in self.epocher.push(block.samples[:, :2], block.gaps):
+            if isinstance(cut, Drop) or cut.final:
+                self.outcomes.append(cut if isinstance(cut, Drop) else (cut.trial, cut.samples[:, 0].copy()))
+
+    def finish(self):
+        outcomes = self.outcomes + self.epocher.flush("stopped")
+        assert len(outcomes) == len(dict(outcomes)), "a marker had two outcomes"
+        return dict(outcomes), self.before, self.length
 
 
 def check(schedule, outcomes, before, length):

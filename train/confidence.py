@@ -17,11 +17,11 @@ _REPETITIONS = (1, 2, 3, 4, 8, 20, 80)
 
 
 def expert_scores(
-    embed: Embed, trials: Tensor, rows: Tensor, targets: Mapping[str, Tensor], k: int, size: int
+    embed: Embed, trials: Tensor, split: Split, rows: Tensor, targets: Mapping[str, Tensor], k: int, size: int
 ) -> Tensor:
-    """(modalities, n, size) for sets of `k` of `trials`, against the stimuli of `trials`. The truth is first."""
+    """(modalities, n, size) for sets of `k` of `trials`. The truth is first."""
     sets = repetitions(trials, rows, k, MAX_TRIALS)
-    contest, embeddings = Contest.draw(rows[sets[:, 0]], torch.unique(rows[trials]), size), embed(sets)
+    contest, embeddings = Contest.draw(rows[sets[:, 0]], split.leagues(rows), size), embed(sets)
     return torch.stack([contest.scores(embeddings[modality], wanted) for modality, wanted in targets.items()])
 
 
@@ -34,8 +34,8 @@ def repetition_counts(trials: Tensor, rows: Tensor) -> list[int]:
 def fit_fusions(embed: Embed, split: Split, rows: Tensor, targets: Mapping[str, Tensor], classes: bool) -> list[Fusion]:
     """One window's `Fusion` for each subset of the modalities."""
     counts = [1] if classes else repetition_counts(split.calibrate, rows)
-    chosen = expert_scores(embed, split.choose, rows, targets, 1, 200)
-    held = [expert_scores(embed, split.calibrate, rows, targets, k, _SIZES[-1]) for k in counts]
+    chosen = expert_scores(embed, split.choose, split, rows, targets, 1, 200)
+    held = [expert_scores(embed, split.calibrate, split, rows, targets, k, _SIZES[-1]) for k in counts]
     largest, names, fusions = held[0].shape[2], list(targets), []
     sizes = [largest] if classes else [size for size in _SIZES if size < 0.7 * largest] + [largest]
     for n in range(1, len(names) + 1):

@@ -17,11 +17,13 @@ class Contest:
     offsets: Tensor | None = None  # (n, size), the log prior of each candidate
 
     @classmethod
-    def draw(cls, truth: Tensor, gallery: Tensor, size: int, log_prior: Tensor | None = None) -> "Contest":
-        """`truth` holds each trial's stimulus, and `gallery` is sorted."""
-        keys = torch.rand(len(truth), len(gallery))
-        keys[torch.arange(len(truth)), torch.searchsorted(gallery, truth)] = 2
-        candidates = keys.topk(min(size, len(gallery))).indices
+    def draw(cls, truth: Tensor, leagues: Tensor, size: int, log_prior: Tensor | None = None) -> "Contest":
+        """`truth` holds each trial's stimulus, which meets only stimuli of its own league; those of league -1 none."""
+        gallery = (leagues >= 0).nonzero()[:, 0]
+        rivals = leagues[gallery] == leagues[truth, None]
+        keys = torch.rand(rivals.shape) + rivals
+        keys[torch.arange(len(truth)), torch.searchsorted(gallery, truth)] = 3
+        candidates = keys.topk(min(size, int(rivals.sum(dim=1).min()))).indices
         return cls(gallery, candidates, None if log_prior is None else log_prior[gallery][candidates])
 
     def scores(self, embeddings: Tensor, targets: Tensor) -> Tensor:

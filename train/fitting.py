@@ -178,7 +178,7 @@ def _fit(
 def _validation(held_out: Embed, task: Task, targets: dict[str, Tensor], weights: list[float]) -> dict[str, Any]:
     """Single-trial top-1 on the calibration trials, and what always giving the commonest answer would score."""
     scores = expert_scores(
-        held_out, task.split.calibrate, task.rows, targets, 1, MAX_CLASSES if CLASS in targets else 200
+        held_out, task.split.calibrate, task.split, task.rows, targets, 1, MAX_CLASSES if CLASS in targets else 200
     )
     fused = torch.einsum("m,mns->ns", torch.tensor(weights), scores)
     commonest = float(torch.bincount(task.rows[task.split.calibrate]).max() / len(task.split.calibrate))

@@ -42,10 +42,8 @@ class Task:
     def judged(self) -> tuple[Tensor, Contest]:
         """The trials that choose the model, and their contest."""
         trials = repetitions(self.split.choose, self.rows, 1, MAX_TRIALS)[:, 0]
-        if CLASS in self.targets:
-            classes = torch.arange(len(self.targets[CLASS]))
-            return trials, Contest.draw(self.rows[trials], classes, len(classes), self.log_prior())
-        return trials, Contest.draw(self.rows[trials], torch.unique(self.rows[self.split.choose]), 100)
+        log_prior = self.log_prior() if CLASS in self.targets else None
+        return trials, Contest.draw(self.rows[trials], self.split.leagues(self.rows), 100, log_prior)
 
     def log_prior(self) -> Tensor:
         return (torch.bincount(self.rows) / len(self.rows)).log()
@@ -155,4 +153,4 @@ def _mean(values: Tensor, sets: Tensor) -> Tensor:
 def _pooled_loss(held_out: Embed, task: Task, targets: Mapping[str, Tensor]) -> float:
     with torch.random.fork_rng([]):  # both ways of pooling meet the same contest
         k = min(4, repetition_counts(task.split.choose, task.rows)[-1])
-        return best_weights(expert_scores(held_out, task.split.choose, task.rows, targets, k, 200))[1]
+        return best_weights(expert_scores(held_out, task.split.choose, task.split, task.rows, targets, k, 200))[1]

@@ -120,8 +120,8 @@ def _solve(recipe: Recipe, eeg: Tensor, rows: Tensor, codes: Tensor) -> tuple[Vi
     gram, target = (x @ x.T, y) if wide else (x.T @ x, x.T @ y)
     unit, weights = max(float(gram.trace()) / x.shape[1], 1e-12), []
     for penalty in PENALTIES:
-        factor = torch.linalg.cholesky(gram.double() + penalty * unit * torch.eye(len(gram)))
-        solved = torch.cholesky_solve(target.double(), factor).float()
+        factor = torch.linalg.cholesky(gram + penalty * unit * torch.eye(len(gram)))
+        solved = torch.cholesky_solve(target, factor)
         weights.append(x.T @ solved if wide else solved)
     return view, [(weight, -mean @ weight) for weight in weights]
 

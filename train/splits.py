@@ -23,6 +23,17 @@ class Split:
     calibrate: Tensor
     by: str
 
+    def leagues(self, rows: Tensor) -> Tensor:
+        """For each stimulus, the fold that holds it out, or -1; `rows` is each trial's stimulus.
+
+        A held-out stimulus must not compete with training stimuli: the model has memorised their trials' noise, which
+        their neighbours in time share, and probabilities fitted on such a contest are far too low.
+        """
+        leagues = torch.full((int(rows.max()) + 1,), -1)
+        for number, (_, held_out) in enumerate(self.folds):
+            leagues[rows[held_out]] = number
+        return leagues if self.by == "concepts" else torch.zeros_like(leagues)
+
 
 def split_trials(concepts: Tensor | None, runs: Tensor, cross_validate: bool) -> Split:
     """`concepts` and `runs` number each trial's; `concepts` is None for classes."""

@@ -1,5 +1,6 @@
 """LabRecorder's XDF files. Their stamps go through the same clock as a live stream's."""
 
+import gzip
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +28,8 @@ def read_xdf(path: Path, names: str | None, eeg_name: str | None, markers_name: 
 def _load(path: Path) -> dict[Source, Any]:
     logging.getLogger("pyxdf").setLevel(logging.CRITICAL)
     try:
-        streams, _ = pyxdf.load_xdf(path, dejitter_timestamps=False)  # dejittering would hide the gaps
+        with path.open("rb") if path.suffix.lower() == ".xdf" else gzip.open(path) as file:
+            streams, _ = pyxdf.load_xdf(file, dejitter_timestamps=False)  # dejittering would hide the gaps
     except Exception as error:  # pyxdf raises bare exceptions for foreign files
         raise InputError(f"{path} is cut short or not an XDF file: {error}") from error
     if not streams or not all(stream.get("footer") for stream in streams):

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from faults import START, Schedule, check
+from faults import START, Cutter, Schedule, check
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -16,30 +16,17 @@ from cogstream.stream.sources import Source
 
 def outcomes_of(schedule, pull=1):
     """Feed the arrivals, `pull` chunks at a time."""
-    before, length = round(0.2 * schedule.sfreq), round(0.7 * schedule.sfreq)
-    aligner = Aligner(Header("test", ("index", "Oz"), schedule.sfreq))
-    epocher, outcomes, waiting = Epocher(2, schedule.sfreq, before, [length // 2, length]), [], []
-
-    def take(block):
-        for event in block.events:
-            drop = Drop(event.text, event.problem) if event.problem else epocher.mark(event.sample, event.text)
-            outcomes.extend([drop] if drop else [])
-        for cut in epocher.push(block.samples, block.gaps):
-            if isinstance(cut, Drop) or cut.final:
-                outcomes.append(cut if isinstance(cut, Drop) else (cut.trial, cut.samples[:, 0].copy()))
-
+    aligner, cutter, waiting = Aligner(Header("test", ("index", "Oz"), schedule.sfreq)), Cutter(schedule.sfreq), []
     for when, content, stamps in schedule.arrivals():
         if isinstance(content, str):
             aligner.mark(content, stamps, when)
             continue
         waiting.append((content, stamps))
         if len(waiting) == pull:
-            take(aligner.push(*map(np.concatenate, zip(*waiting, strict=True)), when))
+            cutter.take(aligner.push(*map(np.concatenate, zip(*waiting, strict=True)), when))
             waiting.clear()
-    take(aligner.finish("stopped"))
-    outcomes += epocher.flush("stopped")
-    assert len(outcomes) == len(dict(outcomes)), "a marker had two outcomes"
-    return dict(outcomes), before, length
+    cutter.take(aligner.finish("stopped"))
+    return cutter.finish()
 
 
 def spans(shortest, longest):

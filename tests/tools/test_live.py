@@ -1,13 +1,20 @@
 """`replay` into `serve`, over real LSL and ZeroMQ."""
 
+import json
 import signal
 
+import mne
 import numpy as np
+import pylsl
 import pytest
-from live import decoded, serving, started, stream_name
+from live import decoded, free_endpoint, invoke, run, serving, started, stream_name
 from sklearn.metrics import roc_auc_score
+from things import write_preprocessed
 
-from cogstream.stream.messages import Concepts, Status
+from cogstream.stream.messages import Concepts, Dropped, Status
+from cogstream.stream.readers import read_recordings
+from cogstream.stream.replay import Amplifier
+from cogstream.stream.signal import Header
 from cogstream.train import fit
 
 
@@ -27,9 +34,9 @@ def assert_same_answers(live, offline):
             assert scores_of(ours.pooled.top) == pytest.approx(scores_of(theirs["pooled"]["top"]), abs=1e-4)
 
 
-def test_live_equals_offline_across_chunk_sizes_speeds_and_restarts(simulated, tmp_path):
+def test_live_equals_offline_across_chunk_sizes_speeds_and_restarts(simulated):
     name, options = stream_name(), ("--gallery", simulated.gallery, "--top-k", 20)
-    offline = decoded(simulated.model, *[simulated.test], *options, "--pool", 1)
+    offline = decoded(simulated.model, simulated.test, *options, "--pool", 1)
     with serving(simulated.model, name, *options, "--pool", 1) as (_, inbox):
         for turn, (chunk, speed) in enumerate([(1, 10), (97, 40)]):
             with started("replay", simulated.test, "--name", name, "--wait", "--chunk", chunk, "--speed", speed):
@@ -68,6 +75,64 @@ def test_faces_are_told_from_houses_in_real_eeg(data, tmp_path):
     assert_same_answers(inbox.of(Concepts), offline)
     finals = [m for m in inbox.outcomes if isinstance(m, Concepts)]
     auc = roc_auc_score([m.marker == "face" for m in finals], [scores_of(m.top)["face"] for m in finals])
-    print("AUC", auc, len(finals), np.median([m.latency_ms for m in finals]))
+    print(f"Single-trial AUC {auc:.3f} over {len(finals)} trials")
     assert auc >= 0.57
     assert not any(m.pooled for m in finals)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_mne_lsls_player_feeds_serve_and_doctor_and_a_dead_source_shows_as_stalled(simulated):
+    from mne_lsl.player import PlayerLSL
+
+    (recording,), name = read_recordings(simulated.test), stream_name()
+    raw = mne.io.RawArray(
+        recording.read(0, recording.n_samples).T, mne.create_info(list(recording.header.ch_names), 250, "eeg")
+    )
+    raw.set_annotations(mne.Annotations([e.time for e in recording.events], 0, [e.text for e in recording.events]))
+    markers = ("--markers", f"{name}-annotations")
+    with serving(simulated.model, name, "--gallery", simulated.gallery, *markers) as (_, inbox):
+        player = PlayerLSL(raw, name=name, source_id=name, annotations=True).start()
+        try:
+            found = json.loads(invoke("doctor", simulated.model, "--eeg", name, *markers, "--seconds", 3, "--json"))
+            inbox.until(lambda _: len(inbox.of(Concepts)) >= 30)
+        finally:
+            player.stop()
+        inbox.until_state("stalled")
+    assert np.mean([m.shown.rank <= 3 for m in inbox.of(Concepts)]) > 0.6
+    assert {"channels", "amplitude", "electrodes", "rate", "jitter", "gaps"} <= {
+        f["subject"] for f in found if f["level"] == "ok"
+    }
+
+
+def test_preprocessed_epochs_are_not_preprocessed_again_when_replayed(simulated, tmp_path):
+    subject, name = write_preprocessed(simulated.subject, tmp_path / "sub-01", "nice"), stream_name()
+    options = ("--gallery", simulated.gallery, "--top-k", 20)
+    with (
+        serving(simulated.model, name, *options) as (_, inbox),
+        started("replay", subject, "--name", name, "--wait", "--speed", 50),
+    ):
+        inbox.until_outcomes(60)
+    assert_same_answers(inbox.of(Concepts), decoded(simulated.model, subject, *options))
+    assert np.mean([m.shown.rank == 1 for m in inbox.outcomes]) > 0.4
+
+
+def test_a_flood_is_dropped_as_overload_and_every_marker_is_accounted_for(simulated):
+    name, header = stream_name(), next(read_recordings(simulated.test)).header
+    amplifier, now = Amplifier(name, header), pylsl.local_clock()
+    with serving(simulated.model, name) as (_, inbox):
+        amplifier.wait_for_consumer()
+        amplifier.markers.push_chunk([f"flood#{k}" for k in range(1500)], [now + 1] * 1500)
+        amplifier.eeg.push_chunk(np.random.default_rng(0).normal(0, 10, (1000, 63)), now + 4)
+        outcomes = inbox.until_outcomes(1500)
+    assert sorted(int(m.tag) for m in outcomes) == list(range(1500))
+    assert {m.reason for m in inbox.of(Dropped)} == {"overload"}
+
+
+def test_a_stream_with_other_channels_ends_serve_with_one_message(simulated):
+    name = stream_name()
+    amplifier = Amplifier(name, Header(name, ("C3", "C4"), 250))
+    result = run("serve", simulated.model, "--eeg", name, "--bind", free_endpoint())
+    assert (
+        result.returncode == 2 and "lacks 61 of the 63 channels" in result.stderr and "Traceback" not in result.stderr
+    )
+    assert not amplifier.eeg.have_consumers()

@@ -12,7 +12,7 @@ _ON_CPU = ("--device", "cpu")
 
 
 def bench_latency(seconds: float) -> Iterator[Row]:
-    """The stock pipeline does not pool repetitions, so ours is compared with `--pool 0`, and then timed with pooling."""
+    """The stock pipeline does not pool repetitions, so ours is compared with `--pool 0`, then timed with pooling."""
     load, paper, live = Load(seconds), random_model("paper"), random_model("live")
     stock = run(paper, stock_command, load)
     slow = stock.latencies(1000)

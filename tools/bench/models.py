@@ -1,4 +1,4 @@
-"""Models of the real size with random weights, and the noise to feed them. Speed does not depend on what was learned."""
+"""Models of the real size with random weights, and the noise to feed them."""
 
 import numpy as np
 import torch

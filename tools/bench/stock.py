@@ -32,8 +32,8 @@ def _fastest_threads(experts: StockExperts, shape: tuple[int, int]) -> int:
 
 def _epochs(name: str) -> Any:
     """Polled by hand each millisecond, with the shortest buffers that hold an epoch: its quickest setting."""
-    eeg = StreamLSL(1.5, name=name).connect(acquisition_delay=None, processing_flags=(), timeout=30)
-    events = StreamLSL(20, name=f"{name}-markers").connect(acquisition_delay=None, processing_flags=(), timeout=30)
+    eeg = StreamLSL(1.5, name=name).connect(acquisition_delay=None, timeout=30)
+    events = StreamLSL(20, name=f"{name}-markers").connect(acquisition_delay=None, timeout=30)
     epochs = EpochsStream(eeg, 2, None, "event", -0.2, 1.0005, event_stream=events, baseline=None, picks="all")
     epochs.connect(acquisition_delay=None)
     while True:

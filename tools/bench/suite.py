@@ -49,7 +49,8 @@ def line(row: Row) -> str:
     targets += [] if row.limit is None else [f"≤ {row.limit:g}"]
     verdict = {True: "holds", False: "MISSED", None: ""}[row.holds]
     stock, ours = _pair(row.stock, row.stock_p99, f" {row.unit}"), _pair(row.ours, row.ours_p99, f" {row.unit}")
-    return f"{row.path:56}{stock:>22}{ours:>22}{_pair(row.ratio, row.ratio_p99, '×'):>18}  {' '.join(targets)} {verdict}".rstrip()
+    ratio = _pair(row.ratio, row.ratio_p99, "×")
+    return f"{row.path:56}{stock:>22}{ours:>22}{ratio:>18}  {' '.join(targets)} {verdict}".rstrip()
 
 
 def _pair(median: float | None, p99: float | None, unit: str) -> str:

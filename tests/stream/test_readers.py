@@ -1,0 +1,168 @@
+import os
+import pickle
+import shutil
+from collections import Counter
+
+import mne
+import numpy as np
+import pytest
+from things import mne_epochs
+
+from cogstream.stream.errors import InputError
+from cogstream.stream.markers import NEW_SESSION, StimulusFilter, parse
+from cogstream.stream.readers import read_recordings
+from cogstream.stream.readers.bids import read_table
+from cogstream.stream.readers.things import CHANNELS
+from cogstream.stream.recorder import Recorder
+from cogstream.stream.signal import Block, Event, Gap, Header
+
+
+def read(path, split="test", **options):
+    (recording,) = read_recordings([path], split, **options)
+    return recording
+
+
+def stimuli(recording):
+    return [marker.id for event in recording.events if (marker := StimulusFilter()(event.text))]
+
+
+def test_a_subject_folder_gives_one_split_with_its_own_ids(simulated):
+    test, training = read(simulated.subject), read(simulated.subject, "train")
+    assert Counter(stimuli(test)) == {str(k): 3 for k in range(1, 21)}
+    assert Counter(stimuli(training)) == {f"train/{k}": 4 for k in range(1, 181)}
+    assert (test.header.ch_names, test.session, test.header.simulated) == (CHANNELS, "sub-01/ses-01", True)
+
+
+def test_a_file_whose_split_cannot_be_told_is_refused(simulated, tmp_path):
+    with pytest.raises(InputError, match="training or test"):
+        read(shutil.copy(simulated.test, tmp_path / "eeg.npy"))
+
+
+def test_chunked_blocks_equal_the_whole(simulated):
+    recording = read(simulated.test)
+    blocks = list(recording.blocks(37))
+    np.testing.assert_array_equal(np.concatenate([b.samples for b in blocks]), recording.read(0, recording.n_samples))
+    assert [event for block in blocks for event in block.events] == list(recording.events)
+
+
+def test_a_pickle_cannot_run_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    (path := tmp_path / "raw_eeg_test.npy").write_bytes(pickle.dumps({"raw_eeg_data": Trap()}))
+    with pytest.raises(InputError, match=r"asks to run \w+\.mkdir"):
+        read(path)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "name", ["faces-houses/run1_raw.fif", "formats/test.edf", "formats/test.bdf", "xdf/gusbamp-run1.xdf", None]
+)
+def test_a_truncated_or_foreign_file_is_refused_by_name(name, data, simulated, tmp_path):
+    whole = data / name if name else simulated.test
+    for content in (whole.read_bytes()[: whole.stat().st_size // 2], b"onset,marker\n1,face\n", b""):
+        (path := tmp_path / whole.name).write_bytes(content)
+        with pytest.raises(InputError, match=f"{whole.name}.* (cut short|not a)"):
+            read(path)
+
+
+def test_every_real_recording_is_read_or_says_why_not(data):
+    refused = {}
+    for path in [path for suffix in ("fif", "set", "xdf", "bdf", "edf", "vhdr") for path in data.glob(f"*/*.{suffix}")]:
+        try:
+            recording = read(path)
+        except InputError as error:
+            refused[path.name] = str(error)
+            continue
+        assert stimuli(recording), path
+        assert 1e-7 < np.median(recording.read(0, 200).std(axis=0)) < 1e-3, path
+    assert refused.keys() == {"minimal.xdf", "empty_streams.xdf"}
+    assert "10 Hz" in refused["minimal.xdf"] and "No EEG stream" in refused["empty_streams.xdf"]
+
+
+def test_xdf_markers_come_from_the_marker_stream_and_not_the_pings(data):
+    assert Counter(stimuli(read(data / "xdf/gusbamp-run1.xdf"))) == {
+        "switch,3,0,2": 27,
+        "switch,3,1,2": 20,
+        "switch,3,2,2": 15,
+    }
+
+
+def test_bids_tables_give_the_image_and_not_the_two_digit_value(data):
+    training, is_things = read_table(data / "things-eeg2/sub-01_ses-01_task-train_run-01_events.tsv", 1000)
+    test, _ = read_table(data / "things-eeg2/sub-01_ses-01_task-test_events.tsv", 1000)
+    assert is_things and training[0][:2] == (11446, "train/11742") and test[0][:2] == (21644, "154")
+    assert sum(event.text == "99999" for event in training) == 18
+
+
+def record(path, blocks, ch_names=("O1", "O2")):
+    recorder = Recorder(path)
+    recorder.begin(Header("amp", ch_names, 100))
+    for block in blocks:
+        recorder.write(block)
+    recorder.close()
+    return recorder
+
+
+def noise(n, channels=2):
+    return np.random.default_rng(n).normal(0, 1e-5, (n, channels))
+
+
+def test_brainvision_training_markers_are_never_taken_for_images(tmp_path):
+    (folder := tmp_path / "sub-01/ses-01/eeg").mkdir(parents=True)
+    for task in ("train", "test"):
+        events = [Event(50, "S 11", 0), Event(70, "S255", 0)]
+        record(path := folder / f"task-{task}.vhdr", [Block(noise(200, 63), events)], CHANNELS)
+        path.write_text(path.read_text("utf-8").partition("[Comment]")[0], "utf-8")  # as the amplifier's own
+    assert stimuli(read(tmp_path / "sub-01")) == ["11"]
+    with pytest.raises(InputError, match="first two digits"):
+        read(tmp_path / "sub-01", "train")
+    (folder / "task-train_events.tsv").write_text(
+        "\ufeffonset\ttrial_type\ttot_img_number\n0.5\timage\t11742\n", "utf-8"
+    )
+    assert stimuli(read(tmp_path / "sub-01", "train")) == ["train/11742"]
+
+
+def test_an_epochs_file_is_laid_back_to_back(simulated, tmp_path):
+    epochs = mne_epochs(simulated.test, tmax=0.8)
+    epochs.save(path := tmp_path / "test-epo.fif", fmt="double")
+    recording = read(path)
+    assert recording.header.span == (50, 201) and stimuli(recording) == list(map(str, epochs.events[:, 2]))
+    np.testing.assert_allclose(recording.read(251, 502).T, epochs.get_data()[1])
+
+
+def test_a_recording_keeps_samples_markers_and_gaps(tmp_path):
+    events = [Event(10, "a,b é\n#t", 0), Event(130, "lost", 0, "late")]
+    record(tmp_path / "r.vhdr", [Block(noise(100), events[:1]), Block(noise(50), events[1:], [Gap(100, 104)])])
+    recording = read(tmp_path / "r.vhdr")
+    np.testing.assert_allclose(recording.read(0, 150), np.concatenate((noise(100), noise(50))), rtol=1e-6)
+    assert [(e.sample, parse(e.text).id[:5], e.problem) for e in recording.events] == [
+        (10, "a,b é", None),
+        (130, "lost", "late"),
+    ]
+    assert recording.gaps == [Gap(100, 104)]
+    assert mne.io.read_raw(tmp_path / "r.vhdr").n_times == 150
+    with pytest.raises(InputError, match="never overwritten"):
+        Recorder(tmp_path / "r.vhdr")
+
+
+def test_a_new_session_starts_a_new_file_and_both_hold_their_trials_whole(tmp_path):
+    events = {4: [Event(490, "old", 0), Event(495, NEW_SESSION, 0), Event(499, "new", 0)]}
+    recorder = record(tmp_path / "r", [Block(noise(100), events.get(k, [])) for k in range(12)])
+    first, second = map(read, recorder.paths)
+    assert [path.name for path in recorder.paths] == ["r.vhdr", "r-2.vhdr"]
+    assert (stimuli(first), stimuli(second)) == (["old"], ["new"])
+    assert first.n_samples > 490 + 100 and second.events[0].sample > 20
+
+
+def test_a_full_disk_is_reported_and_what_was_written_stays_readable(tmp_path):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5_000_003, limits[1]))
+    try:
+        recorder = record(tmp_path / "r.vhdr", [Block(noise(100_000))] * 9)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "Recording stopped" in recorder.problem
+    assert read(tmp_path / "r.vhdr").n_samples == 600_000

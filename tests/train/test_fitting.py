@@ -1,0 +1,169 @@
+import math
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from things import mne_epochs, write_preprocessed
+
+from cogstream.decoder.model import Model
+from cogstream.decoder.stimuli import Stimuli
+from cogstream.stream.errors import InputError
+from cogstream.stream.readers import read_recordings
+from cogstream.train import evaluate, fit, fitting, simulation
+from cogstream.train.loss import info_nce
+from cogstream.train.splits import repetitions, split_trials
+
+
+def test_the_loss_is_the_log_of_the_summed_positives_both_ways():
+    logits, shown = torch.randn(4, 4, generator=torch.Generator().manual_seed(0)), [0, 0, 1, 2]
+    expected = sum(
+        -math.log(sum(math.exp(m[i, j]) for j in range(4) if shown[i] == shown[j]) / m[i].exp().sum()) / 4
+        for m in (logits, logits.T)
+        for i in range(4)
+    )
+    assert float(info_nce(logits, torch.tensor(shown)[:, None] == torch.tensor(shown))) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("cross_validate", [True, False])
+def test_no_concept_both_fits_and_validates_or_both_chooses_and_calibrates(cross_validate):
+    concepts = torch.arange(1000) % 50
+    split = split_trials(concepts, torch.zeros(1000), cross_validate)
+    for one, other in [*split.folds, (split.choose, split.calibrate)]:
+        assert len(one) and len(other) and not set(concepts[one].tolist()) & set(concepts[other].tolist())
+    sets = repetitions(split.choose, concepts, 4, 50)
+    assert all(len(set(each.tolist())) == 4 and len(set(concepts[each].tolist())) == 1 for each in sets)
+
+
+def test_classes_are_validated_on_whole_runs_or_stretches_of_time():
+    by_run, by_time = (split_trials(None, torch.arange(600) // size, True) for size in (150, 600))
+    assert sorted((int(held[0]), len(held)) for _, held in by_run.folds) == [(k, 150) for k in range(0, 600, 150)]
+    assert all((held.diff() == 1).all() for _, held in by_time.folds)
+
+
+@pytest.fixture(scope="module")
+def narrow(simulated):
+    """The training recording, cut to eight channels, on which the networks train in seconds."""
+    (recording,) = read_recordings(simulated.training)
+    names = ("O1", "Oz", "O2", "PO7", "PO8", "POz", "Pz", "Cz")
+    samples = recording.read(0, recording.n_samples)[:, [recording.header.ch_names.index(name) for name in names]]
+    return replace(recording, header=replace(recording.header, ch_names=names), read=lambda a, b: samples[a:b])
+
+
+def test_the_mlp_learns_with_a_layout_and_a_seed_repeats(simulated, narrow, monkeypatch, tmp_path):
+    monkeypatch.setattr(fitting, "NETWORK_FROM", 100)
+    spread = np.random.default_rng(0).normal(size=(32, 300)).astype(np.float32)
+    stimuli, gallery = (
+        Stimuli(s.ids, s.concepts, {"smell": s.targets["text"], "layout": s.targets["image"] @ spread})
+        for s in map(Stimuli.load, (simulated.stimuli, simulated.gallery))
+    )
+    for name, seed in [("a", 1), ("b", 1), ("c", 2)]:
+        fit(narrow, stimuli, epochs=4, seed=seed).save(tmp_path / name)
+    first, again, other = (Model.load(tmp_path / name) for name in "abc")
+    assert torch.equal(first.experts[1].heads.weight, again.experts[1].heads.weight) and first.fusions == again.fusions
+    assert first.fusions != other.fusions
+    assert (
+        "MLP" in first.training["blend"][1]
+        and first.adapters.ranks == [0, 256]
+        and first.priors.modalities == ("smell",)
+    )
+    assert evaluate(first, simulated.test, gallery).top1.low > 0.15
+
+
+def test_the_paper_preset_trains_saves_and_answers_once_at_a_second(simulated, narrow, tmp_path):
+    stimuli = Stimuli.load(simulated.stimuli)
+    stimuli = Stimuli(stimuli.ids, stimuli.concepts, {"image": stimuli.targets["image"]})
+    fit(replace(narrow, events=narrow.events[:200]), stimuli, preset="paper", epochs=1).save(tmp_path / "model")
+    model = Model.load(tmp_path / "model")
+    assert (model.contract.windows_ms, model.pooling, model.priors.kind) == ((1000,), "signals", "diffusion")
+    assert model.adapters.each[0].residual.weight.any()
+    assert {
+        (row.window_ms, row.repetitions) for row in evaluate(model, simulated.test, simulated.gallery).accuracy
+    } == {(1000, 1), (1000, 2)}
+
+
+def test_training_trials_are_no_test_under_any_name(simulated, tmp_path):
+    epochs = mne_epochs(simulated.training)[100:130]
+    epochs.save(converted := tmp_path / "other-epo.fif")
+    for path in (shutil.copy(simulated.training, tmp_path / "new_training.npy"), converted):
+        with pytest.raises(InputError, match="was trained on"):
+            evaluate(simulated.model, path)
+
+
+def test_test_markers_are_never_scored_against_training_stimuli(simulated):
+    with pytest.raises(InputError, match=r"No marker .* is an id in the gallery \(train/1"):
+        evaluate(simulated.model, simulated.subject)
+    with pytest.raises(InputError, match="not ids in the stimulus file"):
+        fit(simulated.test, simulated.stimuli)
+    with pytest.raises(InputError, match="Give --stimuli"):
+        fit(replace(r := next(read_recordings(simulated.training)), events=r.events[:200]))
+
+
+def test_a_blocked_design_stops_training_or_marks_the_model(narrow, simulated):
+    blocked = replace(narrow, events=[e._replace(text="ab"[k // 30 % 2]) for k, e in enumerate(narrow.events[:240])])
+    with pytest.raises(InputError, match="confounded"):
+        fit(blocked)
+    (test,) = read_recordings(simulated.test)
+    test = replace(test, events=[e._replace(text="ab"[k % 2]) for k, e in enumerate(test.events)])
+    assert evaluate(fit(blocked, allow_confounded=True), test).verdict == "confounded"
+
+
+@pytest.mark.parametrize("form", ["nice", "ubp", "official"])
+def test_preprocessed_files_are_not_preprocessed_again(form, simulated, tmp_path):
+    subject = write_preprocessed(simulated.subject, tmp_path / "sub-01", form)
+    model = fit(subject, simulated.stimuli, prior="none")
+    result = evaluate(model, subject, simulated.gallery)
+    assert not model.covariances and result.trials == 60 and result.top1.low > 0.2 and not result.unfamiliar
+    if form == "official":
+        with pytest.raises(InputError, match="official 17-channel"):
+            evaluate(model, simulated.test, simulated.gallery)
+        return
+    on_volts = evaluate(model, simulated.test, simulated.gallery, calibrate=1)
+    assert on_volts.unscored["calibrating"] >= 20 and on_volts.top1.low > 0.15
+    with pytest.raises(InputError, match="was trained on"):
+        evaluate(model, simulated.training)
+
+
+@pytest.fixture(scope="module")
+def larger(tmp_path_factory):
+    """A model, and the same participant's test recordings on the training day and on another."""
+    folder = tmp_path_factory.mktemp("larger")
+    stimuli = simulation.random_stimuli(300, 2, 200, {"image": 48, "text": 48})
+    days = [simulation.Design(sfreq=100, test_repetitions=8, day=day, train_repetitions=4 - 3 * day) for day in (0, 1)]
+    subjects = [simulation.simulate(folder / str(design.day), stimuli, design) for design in days]
+    return (
+        fit(subjects[0], folder / "0/train-stimuli.safetensors", prior="none"),
+        Stimuli.load(folder / "0/test-stimuli.safetensors"),
+        subjects,
+    )
+
+
+@pytest.mark.parametrize("size", [200, 20])
+def test_probabilities_and_shortlists_mean_what_they_say_on_simulated_data(larger, size):
+    model, gallery, subjects = larger
+    results = [evaluate(model, subjects[0], gallery.take(range(k, k + size))) for k in range(0, 200, size)]
+    for cells in zip(*(result.calibration for result in results), strict=True):
+        if cells[0].repetitions <= 2:
+            bins = [b for cell in cells for b in cell.bins]
+            gaps = np.bincount([int(b.p * 9.999) for b in bins], [(b.p - b.accuracy) * b.n for b in bins])
+            assert np.abs(gaps).sum() / sum(b.n for b in bins) < 0.05
+            assert np.mean([cell.coverage for cell in cells]) == pytest.approx(0.9, abs=0.03)
+
+
+def test_calibrating_recovers_most_of_what_a_new_day_costs(larger):
+    model, gallery, (same_day, other_day) = larger
+    before, lost, recovered = (
+        evaluate(model, subject, gallery, calibrate=seconds).top5.value
+        for subject, seconds in [(same_day, None), (other_day, None), (other_day, 30)]
+    )
+    assert lost < 0.9 * before and recovered - lost > 0.5 * (before - lost)
+
+
+def test_pure_noise_scores_at_chance(tmp_path):
+    stimuli = simulation.random_stimuli(40, 2, 20, {"image": 16})
+    subject = simulation.simulate(tmp_path, stimuli, simulation.Design(sfreq=100, test_repetitions=20, strength=0))
+    result = evaluate(
+        fit(subject, tmp_path / "train-stimuli.safetensors"), subject, tmp_path / "test-stimuli.safetensors"
+    )
+    assert result.top1.low < result.chance < result.top1.high and result.calibration[-1].error < 0.2
