@@ -22,7 +22,9 @@ class FastLive:
         self._others = [view for view in views if view.kind != "linear"]
         self.graphable = all(view.kind != "covariance" for view in views)  # eigh waits for the device
         assert views[len(views) - len(self._others) :] == self._others, "linear views come first"
-        maps = [] if self._mlp is None else [(self._mlp.first.weight, self._mlp.first.bias)]
+        maps: list[tuple[Tensor, Tensor]] = (
+            [] if self._mlp is None else [(self._mlp.first.weight, self._mlp.first.bias)]
+        )
         maps += [(_as_matrix(view), view.bias) for view in views if view.kind == "linear"]
         self._first = [torch.cat(parts) for parts in zip(*maps, strict=True)]
 
@@ -49,5 +51,5 @@ class FastLive:
 
 def _as_matrix(view: View) -> Tensor:
     """A linear view as (codes, channels × times)."""
-    weight = view.weight.T.unflatten(1, (len(view.filters), -1))
+    weight = view.weight.T.reshape(view.width, len(view.filters), -1)
     return (view.filters.T @ weight @ view.band.T).flatten(1)

@@ -56,7 +56,7 @@ def _weights(expert: Expert) -> dict[str, Tensor]:
 def _first_projection(expert: Expert) -> tuple[Tensor, Tensor]:
     """The 1 × 1 convolution and the linear layer after it, reading (times, maps)."""
     first, mix = expert.projection.first, expert.mix
-    weight = first.weight.unflatten(1, (MAPS, -1))
+    weight = first.weight.view(first.out_features, MAPS, -1)
     assert mix.bias is not None
     return torch.einsum("dmt,mi->dti", weight, mix.weight.flatten(1)).flatten(1), first.bias + weight.sum(2) @ mix.bias
 

@@ -94,7 +94,8 @@ class Model:
         def under(prefix: str) -> dict[str, NDArray[Any]]:
             return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
 
-        contract = Contract(**{k: tuple(v) if isinstance(v, list) else v for k, v in description["contract"].items()})
+        fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in description["contract"].items()}
+        contract = Contract(**fields)
         dims = dict(description["dims"])
         experts = [
             build_experts(len(contract.picks), contract.n_times(window), dims, config)

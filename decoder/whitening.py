@@ -18,7 +18,7 @@ def noise_covariance(epochs: Signal) -> Matrix:
     flat in an epoch takes no part in that epoch's estimate.
     """
     total = sum(_summed_covariances(epochs[start : start + 16]) for start in range(0, len(epochs), 16))
-    return np.asarray(total) / len(epochs)
+    return np.asarray(total / len(epochs))
 
 
 def _summed_covariances(epochs: Signal) -> Matrix:

@@ -139,12 +139,12 @@ class SampleClock:
         lateness = self._lateness(stretch.time_of(self.confirmed), stretch.period)
         lowest, count = int(lateness.argmin()), len(lateness)
         if lateness[lowest] <= -TOLERANCE or lateness[-1] >= TOLERANCE:
-            early = np.flatnonzero(lateness <= -TOLERANCE)
-            calm = int(early[-1]) + self._settle // 5 if len(early) else 0  # jitter can lift early stamps to the line
-            on_time = np.flatnonzero(lateness[calm:] < TOLERANCE)
-            if not len(on_time):
+            on_time = np.abs(lateness) < TOLERANCE
+            if len(early := np.flatnonzero(lateness <= -TOLERANCE)):
+                on_time[early[0] : early[-1] + self._settle // 5] = False  # jitter can lift early stamps to the line
+            if not on_time.any():
                 return
-            lowest, count = calm + int(lateness[calm:].argmin()), calm + int(on_time[-1]) + 1
+            lowest, count = int(np.where(on_time, lateness, np.inf).argmin()), int(np.flatnonzero(on_time)[-1]) + 1
         self._low = min(self._low, (float(lateness[lowest]), self.confirmed + lowest, float(self._doubt[lowest])))
         self._skip(count)
         stretch.stop = self.confirmed

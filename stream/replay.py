@@ -7,7 +7,7 @@ two recordings, the stamps skip a second, so that no listener cuts an epoch acro
 import logging
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +15,8 @@ import numpy as np
 
 from cogstream.stream import channels, lsl
 from cogstream.stream.errors import InputError
-from cogstream.stream.markers import RECORDED_IN, StimulusFilter
-from cogstream.stream.signal import Block, Gap, Header, Recording
+from cogstream.stream.markers import NEW_SESSION, RECORDED_IN, StimulusFilter
+from cogstream.stream.signal import Block, Event, Gap, Header, Recording
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Amplifier:
 
 
 def replay(
-    recordings: Iterable[Recording],
+    passes: Iterable[Iterable[Recording]],
     name: str,
     *,
     speed: float = 1.0,
@@ -60,24 +60,42 @@ def replay(
     chunk: int | None = None,
     events: str | None = None,
 ) -> None:
-    """Stream `recordings` one after another, `chunk` samples at a time (by default 10 ms' worth)."""
+    """Stream each pass's recordings one after another, `chunk` samples at a time (by default 10 ms' worth).
+
+    Each pass after the first begins a new session, so that no trial is pooled with itself.
+    """
     if not speed > 0:
         raise InputError(f"--speed must be above 0, not {speed}.")
     amplifier, origin, is_wanted = None, 0.0, StimulusFilter(events)
-    for recording in recordings:
+    for recording in _marking_passes(passes):
         header = recording.header
         if events is not None:
-            recording = replace(recording, events=[event for event in recording.events if is_wanted(event.text)])
+            recording = replace(recording, events=[event for event in recording.events if _goes(event, is_wanted)])
         if amplifier is None:
             amplifier = Amplifier(name, header)
             log.info("Streaming %s and %s-markers%s", name, name, "; waiting for a consumer of both" * wait)
             if wait:
                 amplifier.wait_for_consumer()
-        log.info("%s: %d markers in %.0f s", header.name, len(recording.events), recording.n_samples / header.sfreq)
+        log.info("%s: %.0f s", header.name, recording.n_samples / header.sfreq)
         size = chunk or max(1, round(header.sfreq * max(0.01, _SHORTEST_WAIT * speed)))
         origin = _play(amplifier, recording, max(origin, lsl.library().local_clock()), speed, size) + _SKIP
+        time.sleep(_SKIP / speed)
         del recording  # a raw session is gigabytes: let go of it before the next is read
     time.sleep(_LINGER)
+
+
+def _marking_passes(passes: Iterable[Iterable[Recording]]) -> Iterator[Recording]:
+    for number, recordings in enumerate(passes):
+        opening = [Event(0, NEW_SESSION, 0.0)] if number else []
+        for recording in recordings:
+            origin = [Event(0, RECORDED_IN + recording.session, 0.0)] if recording.session else []
+            yield replace(recording, events=[*opening, *origin, *recording.events])
+            opening = []
+            del recording  # a raw session is gigabytes: let go of it before the next is read
+
+
+def _goes(event: Event, is_wanted: StimulusFilter) -> bool:
+    return event.text.startswith("cogstream/") or is_wanted(event.text) is not None
 
 
 def _play(amplifier: Amplifier, recording: Recording, origin: float, speed: float, size: int) -> float:
@@ -86,8 +104,6 @@ def _play(amplifier: Amplifier, recording: Recording, origin: float, speed: floa
     if (header.sfreq, header.span, header.preprocessed) != (first.sfreq, first.span, first.preprocessed):
         raise InputError(f"{header.name} differs from {first.name} in rate or preprocessing. Replay them apart.")
     picks = channels.pick(first.ch_names, header.ch_names, header.name)
-    if recording.session:
-        amplifier.markers.push_sample([RECORDED_IN + recording.session], origin)
     breaks = np.array([gap.stop for gap in recording.gaps])
 
     def stamp(samples: Any) -> Any:
@@ -100,7 +116,7 @@ def _play(amplifier: Amplifier, recording: Recording, origin: float, speed: floa
         sound, marks = _outside(recording.gaps, numbers), _sendable(block)
         for at in range(0, len(numbers), size):
             part = slice(at, at + size)
-            due = began + (numbers[part][-1] + 1) / header.sfreq / speed
+            due = began + (stamps[part][-1] - origin + 1 / header.sfreq) / speed
             time.sleep(max(0.0, due - time.perf_counter()))
             while marks and (marks[-1][0] <= numbers[part][-1] or at + size >= len(numbers)):
                 sample, text = marks.pop()

@@ -73,7 +73,7 @@ def check_streams(wanted: Wanted, model: Model | None, events: str | None, secon
         fix = "Start the amplifier's LSL app, or `cogstream replay`. Across machines, open UDP 16571 and 16572-16604."
         yield Finding("problem" if model or wanted.eeg else "note", "streams", "none in sight", fix)
         return
-    frontend = model and Frontend(model, every_ms=250)
+    frontend = Frontend(model, every_ms=250) if model else None
     listener = Listener(replace(wanted, check=frontend.prepare if frontend else None))
     try:
         heard = _listen(listener, frontend, seconds)

@@ -56,7 +56,7 @@ class Server:
 
     def step(self) -> None:
         preprocessor = self.frontend.preprocessor
-        for item in self.listener.poll(preprocessor and preprocessor.epocher.next_end):
+        for item in self.listener.poll(preprocessor.epocher.next_end if preprocessor else None):
             if isinstance(item, Header):
                 self._connect(item)
             else:

@@ -23,10 +23,9 @@ _PATIENCE = 4  # `live` stops after this many epochs without gain
 def embed(experts: Experts, eeg: Tensor) -> dict[str, Tensor]:
     """Each modality's embeddings of `eeg`, on the CPU."""
     device = next(experts.parameters()).device
+    size = 32 if isinstance(experts, PaperExperts) else 4096
     with torch.no_grad():
-        parts = [
-            experts.eval()(batch.to(device)) for batch in eeg.split(32 if isinstance(experts, PaperExperts) else 4096)
-        ]  # type: ignore[no-untyped-call]
+        parts = [experts.eval()(batch.to(device)) for batch in torch.split(eeg, size)]
     return {modality: torch.cat([part[modality] for part in parts]).cpu() for modality in experts.dims}
 
 

@@ -168,7 +168,9 @@ def summarise(examined: Examined) -> Evaluation:
         gallery=size,
         unscored=dict(examined.unscored),
         unfamiliar=int(np.sum(~examined.trusted[-1])),
-        seen_stimuli=0 if classes else sum(decoder.gallery.ids[r] in model.stimuli.rows for r in np.flatnonzero(shown)),
+        seen_stimuli=0
+        if classes
+        else sum(decoder.gallery.ids[r] in model.stimuli.rows for r in np.flatnonzero(shown).tolist()),
         preset=model.training["preset"],
         verdict=model.training["verdict"],
         simulated=examined.simulated,

@@ -134,7 +134,7 @@ def _assemble(
     )
     experts.heads.bias.copy_(weights @ torch.stack([part.bias for part in parts]))
     if CLASS in task.targets:
-        experts.heads.bias += task.log_prior() - task.log_prior().mean()
+        experts.heads.bias.add_(task.log_prior() - task.log_prior().mean())
     return experts.eval().requires_grad_(False)
 
 
@@ -147,7 +147,7 @@ def _of_mean_features(experts: LiveExperts, features: Tensor, sets: Tensor) -> d
 
 
 def _mean(values: Tensor, sets: Tensor) -> Tensor:
-    return torch.nn.functional.embedding_bag(sets, values.flatten(1)).unflatten(1, values.shape[1:])
+    return torch.nn.functional.embedding_bag(sets, values.flatten(1)).view(len(sets), *values.shape[1:])
 
 
 def _pooled_loss(held_out: Embed, task: Task, targets: Mapping[str, Tensor]) -> float:

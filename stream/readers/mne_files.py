@@ -46,7 +46,7 @@ def read_mne(path: Path, names: str | None, markers: str | None) -> Recording:
         events, things = bids.read_table(table, header.sfreq)
     if not things and notes is None and (things := bids.is_source_file(path, header)):
         events = bids.source_events(path, events)
-    recording = continuous(header, raw.n_times, lambda a, b: raw.get_data(start=a, stop=b).T, events, gaps)
+    recording = continuous(header, int(raw.n_times), lambda a, b: raw.get_data(start=a, stop=b).T, events, gaps)
     return replace(recording, things=things)
 
 
@@ -55,7 +55,7 @@ def from_epochs(epochs: Any, name: str = "the epochs", names: str | None = None)
     data = epochs.get_data(picks="all", copy=False)  # this drops bad epochs, so it comes before the events
     text = {code: label for label, code in epochs.event_id.items()}
     labels = [text[code] for code in epochs.events[:, 2]]
-    return back_to_back(_header(epochs, name, names), data.__getitem__, labels, epochs.tmin, data.shape[2])
+    return back_to_back(_header(epochs, name, names), data.__getitem__, labels, float(epochs.tmin), data.shape[2])
 
 
 def _read_epochs(path: Path) -> Any:
@@ -90,7 +90,7 @@ def _header(instance: Any, name: str, names: str | None) -> Header:
 
 
 def _annotations(raw: Any) -> tuple[list[Event], list[Gap]]:
-    sfreq, marks = raw.info["sfreq"], raw.annotations
+    sfreq, marks = float(raw.info["sfreq"]), raw.annotations
     onsets = np.rint((marks.onset - raw.first_time) * sfreq).astype(int).tolist()
     events, gaps = [], []
     for onset, duration, text in zip(onsets, marks.duration, map(str, marks.description), strict=True):
@@ -98,5 +98,5 @@ def _annotations(raw: Any) -> tuple[list[Event], list[Gap]]:
             events.append(recorder.stored_event(onset, text, sfreq))
         elif onset or duration:
             spans_samples = text.lower() in ("bad_acq_skip", "bad/gap")
-            gaps.append(Gap(onset, onset + round(duration * sfreq) * spans_samples))
+            gaps.append(Gap(onset, onset + round(float(duration) * sfreq) * spans_samples))
     return events, gaps

@@ -102,11 +102,11 @@ def _preprocessed(path: Path, content: dict[str, Any], ch_names: tuple[str, ...]
     header = Header(
         str(path),
         ch_names,
-        round((len(times) - 1) / (times[-1] - times[0]), 3),
+        round((len(times) - 1) / float(times[-1] - times[0]), 3),
         preprocessed="repetitions" if times[0] < -0.1 else "epochs",  # only the official files keep their baseline
         simulated="simulated" in content,
     )
     order = np.random.default_rng(0).permutation(len(data) * repetitions).tolist()
     labels = [image_id(trial // repetitions + 1, split) for trial in order]
-    recording = back_to_back(header, lambda k: data[divmod(order[k], repetitions)], labels, times[0], len(times))
+    recording = back_to_back(header, lambda k: data[divmod(order[k], repetitions)], labels, float(times[0]), len(times))
     return replace(recording, ordered=False)

@@ -73,10 +73,10 @@ def test_faults_in_a_heap_may_cost_more_epochs_but_never_give_a_wrong_one(losses
     assert not isinstance(outcomes[max(outcomes, key=lambda marker: int(marker[2:]))], str), "it never recovered"
 
 
-@pytest.mark.parametrize("size", [0.05, 0.3, 2.0, 500.0])
-def test_a_clock_that_steps_back_for_good(size):
-    schedule = Schedule(step=(6.03, size))
-    outcomes, *window = outcomes_of(schedule)
+@given(st.floats(4, 8), st.sampled_from([0.05, 0.3, 2.0, 500.0]), st.integers(1, 9), st.sampled_from([0, 0.005]))
+def test_a_clock_that_steps_back_for_good(time, size, pull, jitter):
+    schedule = Schedule(step=(time, size), jitter=jitter)
+    outcomes, *window = outcomes_of(schedule, pull)
     check(schedule, outcomes, *window)
     assert sum(isinstance(outcome, str) for outcome in outcomes.values()) <= 1
 

@@ -81,7 +81,9 @@ def test_mne_lsl_reads_a_replay(simulated):
     from mne_lsl.stream import StreamLSL
 
     name, (recording,) = stream_name(), read_recordings(simulated.test)
-    thread = threading.Thread(target=replay, args=([recording], name), kwargs={"speed": 20, "wait": True}, daemon=True)
+    thread = threading.Thread(
+        target=replay, args=([[recording]], name), kwargs={"speed": 20, "wait": True}, daemon=True
+    )
     thread.start()
     stream = StreamLSL(30, name=name).connect(acquisition_delay=None, timeout=20)
     markers = pylsl.StreamInlet(pylsl.resolve_byprop("name", f"{name}-markers", timeout=20)[0])

@@ -31,7 +31,7 @@ def bench_latency(seconds: float) -> Iterator[Row]:
 
 def _difference(stock: Trace, ours: Trace) -> float:
     scores = [[[c.score for c in m.top] for _, m in trace.answers(1000)] for trace in (stock, ours)]
-    return float(np.abs(np.subtract(*scores)).max())
+    return float(np.abs(np.subtract(scores[0], scores[1])).max())
 
 
 def _from_stimulus(trace: Trace, window_ms: int) -> list[float]:

@@ -23,7 +23,7 @@ def doctor(
     from cogstream.stream.text import printable
     from cogstream.tools.doctor import check_machine, check_streams
 
-    loaded = model and Model.load(model)
+    loaded = Model.load(model) if model else None
     findings = list(check_machine())
     if findings[0].level == "ok":
         findings += check_streams(Wanted(eeg, markers, None, channels), loaded, events, seconds)

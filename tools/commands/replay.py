@@ -12,7 +12,7 @@ def replay(
     name: Annotated[str, Option("--name", metavar="NAME", help="Streams NAME and NAME-markers.")] = "cogstream-replay",
     speed: Annotated[float, Option(metavar="X", help="Times real time. The stamps do not change.")] = 1.0,
     wait: Annotated[bool, Option("--wait", help="Start once a consumer has both streams.")] = False,
-    loop: Annotated[bool, Option("--loop", help="Start again at the end.")] = False,
+    loop: Annotated[bool, Option("--loop", help="Start again at the end, as a new session.")] = False,
     chunk: Annotated[int | None, Option(min=1, metavar="N", help="Samples in a chunk. Default: 10 ms' worth.")] = None,
     split: options.Split = None,
     events: Annotated[str | None, Option(metavar="REGEX", help="Send only these markers. Default: all.")] = None,
@@ -29,6 +29,4 @@ def replay(
         for _ in (itertools.count() if loop else range(1))
     )
     with suppress(KeyboardInterrupt):
-        replaying.replay(
-            itertools.chain.from_iterable(passes), name, speed=speed, wait=wait, chunk=chunk, events=events
-        )
+        replaying.replay(passes, name, speed=speed, wait=wait, chunk=chunk, events=events)

@@ -44,7 +44,7 @@ def serve(
     from cogstream.tools.runtime import loading, settle, stop_signals
 
     lsl.library()
-    recorder = record and Recorder(record)
+    recorder = Recorder(record) if record else None
     with suppress(KeyboardInterrupt), publishing(bind, keys) as publisher, ExitStack() as stack:
         with loading(publisher):
             from cogstream.decoder import load

@@ -36,7 +36,7 @@ class Saliency:
     def _keep(self, _block: nn.Module, _inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:
         self._tokens = (output if isinstance(output, Tensor) else output[0]).requires_grad_()
 
-    @torch.enable_grad()  # type: ignore[no-untyped-call]
+    @torch.enable_grad()
     def maps(
         self, picture: Image, outputs: Mapping[str, NDArray[np.float32]], adapters: Adapters
     ) -> dict[str, NDArray[np.float32]]:
