@@ -77,6 +77,10 @@ class Decoder:
         targets = {modality: rows.to(device) for modality, rows in targets.items()}
         placed = [experts if device.type == "cpu" else copy.deepcopy(experts).to(device) for experts in model.experts]
         self._fast = [FastPaper(e) if isinstance(e, PaperExperts) else FastLive(e) for e in placed]
+        # The paper's experts are worth sharing among cores. The live ones end before another thread would wake.
+        self.threads = (
+            min(torch.get_num_threads(), 4) if isinstance(placed[0], PaperExperts) and device.type == "cpu" else 1
+        )
         self._scorers = [fast.scorer(targets) for fast in self._fast]
         self._paths = [self._path(window) for window in range(len(placed))]
 

@@ -69,6 +69,12 @@ class _Stretch:
         return abs(period - self.period) * (lows[-1][0] - lows[0][0]) > 3 * (max(scatter) - min(scatter))
 
 
+def _level(origins: Stamps, period: float) -> float:
+    """The lower envelope, less early outliers. Of samples that share a stamp, only the last says anything."""
+    telling = origins[np.diff(origins, append=np.inf) > -period / 2]
+    return float(telling[telling >= np.quantile(telling, 0.1, method="lower") - TOLERANCE / 2].min())
+
+
 class SampleClock:
     def __init__(self, sfreq: float) -> None:
         self.confirmed = 0
@@ -77,6 +83,7 @@ class SampleClock:
         self._ramp = np.arange(round((MAX_DOUBT + 1) * sfreq), dtype=np.float64)
         self._stretches: deque[_Stretch] = deque(maxlen=64)
         self._running = False  # whether the last stretch may go on
+        self._early = False  # whether the latest stamps came before the line
         self._doubt: Stamps = np.empty(0)  # the stamps of the samples not yet confirmed
         self._low = (np.inf, 0, 0.0)  # the least lateness since the last refit, with its sample and stamp
         self._refitted = 0
@@ -113,7 +120,7 @@ class SampleClock:
 
         `arrival` is how many samples had come when the marker did. It decides between stretches that share a time.
         """
-        if not self._stretches or (self._running and self.confirmed < arrival + self._settle // 10):
+        if not self._stretches or (self._running and (self._early or self.confirmed < arrival + self._settle // 10)):
             return None  # the marker's clock may have stepped back, and the samples have yet to show it
         last = self._stretches[-1]
         found = [sample for s in self._stretches if s.start <= (sample := s.sample_at(time)) < s.stop]
@@ -138,10 +145,12 @@ class SampleClock:
         stretch = self._stretches[-1]
         lateness = self._lateness(stretch.time_of(self.confirmed), stretch.period)
         lowest, count = int(lateness.argmin()), len(lateness)
-        if lateness[lowest] <= -TOLERANCE or lateness[-1] >= TOLERANCE:
+        self._early = bool(lateness[lowest] <= -TOLERANCE)
+        if self._early or lateness[-1] >= TOLERANCE:
             on_time = np.abs(lateness) < TOLERANCE
             if len(early := np.flatnonzero(lateness <= -TOLERANCE)):
-                on_time[early[0] : early[-1] + self._settle // 5] = False  # jitter can lift early stamps to the line
+                # Jitter can lift early stamps to the line, so those around them prove nothing.
+                on_time[max(early[0] - self._settle // 10, 0) : early[-1] + self._settle // 5] = False
             if not on_time.any():
                 return
             lowest, count = int(np.where(on_time, lateness, np.inf).argmin()), int(np.flatnonzero(on_time)[-1]) + 1
@@ -154,15 +163,14 @@ class SampleClock:
             self._low, self._refitted = (np.inf, 0, 0.0), self.confirmed
 
     def _settle_doubt(self) -> list[Gap]:
-        """Start a new stretch, if the last half second of stamps has found a level."""
-        period, tail = 1 / self.rate, self._doubt[-self._settle :]
-        if not tail[-1] - tail[0] >= 0.8 * SETTLE:  # a backlog is still arriving
-            return self.interrupt() if len(self._doubt) > MAX_DOUBT * self._sfreq else []
+        """Start a new stretch, if the stamps have kept to one level for about half a second."""
+        period = 1 / self.rate
         origins = self._lateness(0.0, period)  # when each stamp says that the first sample in doubt was taken
-        recent = origins[-self._settle :]
-        origin = float(recent[recent >= np.quantile(recent, 0.1) - TOLERANCE / 2].min())
-        if (first := self._first_on(origins - origin)) is not None:
-            return self._begin(origin, period, first)
+        first = self._first_on(origins - _level(origins[-self._settle :], period))
+        if first is not None:
+            origin = _level(origins[first + self._settle // 5 :], period)  # again, clear of any backlog
+            if (first := self._first_on(origins - origin)) is not None:
+                return self._begin(origin, period, first)
         return self.interrupt() if len(self._doubt) > MAX_DOUBT * self._sfreq else []
 
     def _first_on(self, lateness: Stamps) -> int | None:
@@ -181,6 +189,8 @@ class SampleClock:
         last = self._stretches[-1] if self._running else None
         # One step back loses nothing. Step after step means that the rate is not the one declared.
         unbroken = last is not None and origin < last.time_of(self.confirmed) and len(last.lows) >= 4
+        if last and unbroken:
+            last.stop += self._settle // 5  # the step fell somewhere in a chunk: either reading may hold there
         if not self._stretches and not self.confirmed:
             unbroken = not first
         gaps = [] if unbroken else [self._skip(first)]

@@ -81,16 +81,17 @@ def check_streams(wanted: Wanted, model: Model | None, events: str | None, secon
         yield Finding("problem", "EEG", "cannot be used", str(error))
         return
     finally:
+        missing = listener.waiting_for
         left = [event for block in listener.close() for event in block.events]
     if listener.header is None or len(heard.arrivals) < 3:
-        yield Finding("problem", "EEG", listener.waiting_for or "too few samples", "Start acquisition in its app.")
+        yield Finding("problem", "EEG", missing or "too few samples", "Start acquisition in its app.")
         return
     header = listener.header
     needed = f", with all {len(model.contract.needed(header))} that the model needs" if model else ""
     yield Finding("ok", "channels", f"{header.name} has {len(header.ch_names)}{needed}")
     yield from _signal(heard, listener, header)
     yield from _timing(heard, header)
-    yield from _markers(heard.events + left, heard.arrivals[-1][1], listener, StimulusFilter(events), model)
+    yield from _markers(heard.events + left, heard.arrivals[-1][1], missing, StimulusFilter(events), model)
 
 
 @dataclass
@@ -163,10 +164,10 @@ def _timing(heard: _Heard, header: Header) -> Iterator[Finding]:
 
 
 def _markers(
-    events: list[Event], newest: float, listener: Listener, is_stimulus: StimulusFilter, model: Model | None
+    events: list[Event], newest: float, missing: str | None, is_stimulus: StimulusFilter, model: Model | None
 ) -> Iterator[Finding]:
-    if listener.waiting_for:
-        yield Finding("problem", "markers", listener.waiting_for, "Start the presenter, or decode with --every MS.")
+    if missing:
+        yield Finding("problem", "markers", missing, "Start the presenter, or decode with --every MS.")
         return
     if any(event.problem == "clock" or (event.problem and event.time > newest + 30) for event in events):
         yield Finding("problem", "clocks", "markers and EEG are on different clocks", "Stamp both with local_clock().")

@@ -33,8 +33,8 @@ def loading(publisher: Publisher) -> Iterator[None]:
         thread.join()
 
 
-def settle(threads: int = 1) -> None:
-    """Call once everything is loaded. One trial is too small for a thread pool, whose idle workers spin."""
+def settle(threads: int) -> None:
+    """Call once everything is loaded. NumPy gets one thread, or its pool would fight torch's."""
     import torch
     from threadpoolctl import threadpool_limits
 

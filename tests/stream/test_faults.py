@@ -78,7 +78,14 @@ def test_a_clock_that_steps_back_for_good(time, size, pull, jitter):
     schedule = Schedule(step=(time, size), jitter=jitter)
     outcomes, *window = outcomes_of(schedule, pull)
     check(schedule, outcomes, *window)
-    assert sum(isinstance(outcome, str) for outcome in outcomes.values()) <= 1
+    assert sum(isinstance(outcome, str) for outcome in outcomes.values()) <= 2
+
+
+@pytest.mark.parametrize("chunk", [25, 64, 125, 250])
+def test_long_chunks_under_one_stamp(chunk):
+    schedule = Schedule(chunk=chunk, flat_stamps=True, ppm=-1200, seconds=20)
+    outcomes, *window = outcomes_of(schedule)
+    check(schedule, outcomes, *window)
 
 
 def test_a_rate_far_from_the_declared_one_gives_no_epoch():

@@ -101,6 +101,8 @@ def run(
                 raise RuntimeError(f"The server did not start: {(folder / 'log').read_text()}")
             time.sleep(0.05)
         _stream(trace, eeg, markers, subscriber, psutil.Process(server.pid), fault)
+        if server.poll() is not None:
+            raise RuntimeError(f"The server stopped: {(folder / 'log').read_text()}")
     return trace
 
 

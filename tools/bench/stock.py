@@ -34,7 +34,9 @@ def _epochs(name: str) -> Any:
     """Polled by hand each millisecond, with the shortest buffers that hold an epoch: its quickest setting."""
     eeg = StreamLSL(1.5, name=name).connect(acquisition_delay=None, timeout=30)
     events = StreamLSL(20, name=f"{name}-markers").connect(acquisition_delay=None, timeout=30)
-    epochs = EpochsStream(eeg, 2, None, "event", -0.2, 1.0005, event_stream=events, baseline=None, picks="all")
+    epochs = EpochsStream(
+        eeg, 2, None, "event", event_stream=events, tmin=-0.2, tmax=1.0005, baseline=None, picks="all"
+    )
     epochs.connect(acquisition_delay=None)
     while True:
         events.acquire()

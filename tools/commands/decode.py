@@ -54,7 +54,7 @@ def decode(
     )
     album = pictures and Album(pictures, loaded.model, settings)
     if not album:
-        settle()
+        settle(loaded.threads)
     frontend = Frontend(loaded.model, events=events, calibrate=calibrate, every_ms=every)
     answerer, sequencer = Answerer(loaded, top_k, pool), Sequencer()
     for outcome in offline.answers(read, frontend, answerer):

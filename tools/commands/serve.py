@@ -70,7 +70,7 @@ def serve(
             )
             workers = stack.enter_context(start_workers(model, loaded.model, publisher, settings))
             outlet = lsl_out and AnswerOutlet(lsl_out)
-            settle()
+            settle(loaded.threads)
 
         def publish(message: Message) -> None:
             message = publisher.publish(message)
