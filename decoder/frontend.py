@@ -129,6 +129,15 @@ class Frontend:
             elif outcome := self._prepare(cut, self.preprocessor):
                 yield outcome
 
+    def rehearsal(self) -> Iterator[Ready]:
+        """Stand-ins for the epochs that are due. Answering one brings code and weights into cache, and counts nowhere."""
+        if self.preprocessor and not self.calibrating:
+            trial, epocher = Trial(-1, Marker(""), 0, 0.0, 0.0, Session(-1), self.whitening), self.preprocessor.epocher
+            for window in sorted(epocher.due()):
+                if np.isfinite((samples := epocher.latest(window)).sum()):
+                    ready = self._prepare(Epoch(trial, window, False, samples), self.preprocessor)
+                    yield from [ready] if isinstance(ready, Ready) else []
+
     def flush(self, reason: str) -> list[Drop[Trial]]:
         return self.preprocessor.epocher.flush(reason) if self.preprocessor else []
 

@@ -54,6 +54,10 @@ class Epocher(Generic[T]):
         """How many samples there must be in all before the next epoch is whole."""
         return self._open[0][0] if self._open else None
 
+    def due(self) -> set[int]:
+        """The windows that the next samples will complete first."""
+        return {entry[2] for entry in self._open[:3] if entry[0] == self._open[0][0]}
+
     def mark(self, onset: int, trial: T) -> Drop[T] | None:
         """Open a trial at sample `onset`, or say at once why not."""
         if onset < self._before:
@@ -75,6 +79,11 @@ class Epocher(Generic[T]):
         for spans in (self._gaps, self._nans):
             while spans and spans[0].stop < self.n_samples - self._history:
                 spans.popleft()
+
+    def latest(self, window: int) -> Samples:
+        """About the newest samples, as many as `window` has, in no particular order."""
+        size = self._before + self._lengths[window]
+        return self._ring[max(self.n_samples % len(self._ring) - size, 0) :][:size]
 
     def flush(self, reason: str) -> list[Drop[T]]:
         """Give up every open trial."""

@@ -46,9 +46,9 @@ class Inlet:
     def available(self) -> int:
         return int(self._inlet.samples_available())
 
-    def pull(self, count: int, timeout: float = 0.0) -> tuple[NDArray[Any], Stamps]:
-        """Up to `count` samples, waiting up to `timeout` for all of them."""
-        samples, stamps = self._call(self._inlet.pull_chunk, timeout, count, None, None, True)
+    def pull(self, count: int, timeout: float = 0.0, least: int | None = None) -> tuple[NDArray[Any], Stamps]:
+        """Up to `count` samples, waiting up to `timeout` for `least` of them, or else for all."""
+        samples, stamps = self._call(self._inlet.pull_chunk, timeout, count, None, least, True)
         return samples, stamps + self._offset if self._offset else stamps
 
     def _call(self, function: Any, *arguments: Any) -> Any:

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -12,13 +12,13 @@ import numpy as np
 
 from cogstream.stream.aligner import MAX_SILENCE, Aligner
 from cogstream.stream.inlets import Inlet, LostError, discover
+from cogstream.stream.pacing import TICK, Pacer
 from cogstream.stream.signal import Block, Header
 from cogstream.stream.sources import Check, Source, choose_eeg, choose_markers, trigger_channel
 from cogstream.stream.units import Gauge
 
 log = logging.getLogger(__name__)
 
-_TICK = 0.1  # the longest that a poll blocks, and so the longest that a marker goes unseen
 _STALL = 1.0
 _MARKERS_AT_ONCE = 4096
 
@@ -37,11 +37,13 @@ class Wanted:
 
 class Listener:
     def __init__(self, wanted: Wanted) -> None:
+        self.rehearse: Callable[[], object] | None = None  # called just before a sample that `poll` waits for
         self.header: Header | None = None
         self.aligner: Aligner | None = None
         self.gauge: Gauge | None = None
         self._wanted = wanted
         self._eeg: Inlet | None = None
+        self._pacer: Pacer | None = None
         self._markers: Inlet | None = None
         self._seen: list[Source] = []
         self._searcher = ThreadPoolExecutor(1, "lsl-search")
@@ -99,7 +101,7 @@ class Listener:
         """Wait for sample number `until`, but not for long. A header means that a new signal starts from sample 0."""
         yield from self._connect()
         if self.aligner is None:
-            time.sleep(_TICK / 4)
+            time.sleep(TICK / 4)
             return
         self._pull_markers(self.aligner)
         try:
@@ -134,19 +136,18 @@ class Listener:
                 self._last_marker = text
 
     def _pull_eeg(self, aligner: Aligner, until: int | None) -> Block:
-        if self._eeg is None or self.gauge is None:
-            time.sleep(_TICK)
+        if self._eeg is None or self.gauge is None or self._pacer is None:
+            time.sleep(TICK)
             return aligner.push(np.empty((0, 0)), np.empty(0), time.perf_counter())
         self._eeg.sync()
         most = round(self._eeg.source.sfreq)
-        lacking = most // 4 if until is None else min(max(until - aligner.received, 1), most // 4)
         backlog = self._eeg.available()
-        samples, stamps = self._eeg.pull(min(max(lacking, backlog), most), _TICK)
+        samples, stamps = self._pacer.pull(most if until is None else max(until - aligner.received, 1), backlog)
         now = time.perf_counter()
         if len(stamps):
             self._heard = now
             self._arrivals.append((aligner.received + len(stamps), self._drained if backlog > most // 4 else now))
-        if backlog <= most:
+        if len(stamps) < most:
             self._drained = now
         if backlog > most // 4:
             self._pull_markers(aligner)
@@ -208,4 +209,4 @@ class Listener:
             self._arrivals.clear()
             yield header
         self._eeg, self.gauge, self._drained = eeg, eeg.source.gauge(header), time.perf_counter()
-        self._wanted = replace(wanted, eeg=header.name)
+        self._pacer, self._wanted = Pacer(eeg, self.rehearse), replace(wanted, eeg=header.name)

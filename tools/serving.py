@@ -15,7 +15,7 @@ from cogstream.decoder.frontend import Frontend, Outcome, Ready, Trial
 from cogstream.decoder.monitor import Monitor
 from cogstream.decoder.ranking import Decoder
 from cogstream.stream.listener import Listener
-from cogstream.stream.messages import Counts, Latency, Message, State, Status
+from cogstream.stream.messages import Counts, Latency, Message, State, Status, encode
 from cogstream.stream.recorder import Recorder
 from cogstream.stream.signal import Block, Header
 from cogstream.tools.workers import Workers
@@ -42,6 +42,7 @@ class Server:
         self._told: Status | None = None
         self._told_at = 0.0
         self._session = 0
+        self.listener.rehearse = self._rehearse
 
     def run(self, stop: threading.Event) -> None:
         """Serve until `stop` is set. However it ends, every trial gets its outcome."""
@@ -82,6 +83,10 @@ class Server:
             self._session = self.frontend.session.number
             if self.workers:
                 self.workers.new_session()
+
+    def _rehearse(self) -> None:
+        for ready in self.frontend.rehearsal():
+            encode(structs.replace(self.answerer.answer(ready).message, latency_ms=0.0))
 
     def _arrival(self, trial: Trial, window: int) -> float:
         assert self.frontend.preprocessor
