@@ -1,6 +1,6 @@
 """The paper's experts for inference: the same function as `PaperExperts`, in fewer operations.
 
-The attention of all experts runs as one batch. The linear map along time and the pooling are one matrix, since
+All experts attend over the same tokens, as one batch. The linear map along time and the pooling are one matrix, since
 pooling and the temporal convolution commute. Batch norms fold into the convolutions before them, and the 1 × 1
 convolution into the projection after it.
 """
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cogstream.decoder.dense import Dense, dense
+from cogstream.decoder.dense import Dense, dense, linear
 from cogstream.decoder.expert import KERNEL, MAPS, POOL, STRIDE, Expert
 from cogstream.decoder.experts import PaperExperts
 
@@ -26,27 +26,26 @@ def _folded(convolution: nn.Conv2d, norm: nn.BatchNorm2d) -> tuple[Tensor, Tenso
     return fused.weight[..., 0, :] if convolution.in_channels == 1 else fused.weight[..., 0].mT, fused.bias
 
 
-def _attention_maps(attention: nn.MultiheadAttention) -> tuple[Tensor, Tensor]:
-    """Queries and values, (2, channels, channels), and their biases, for keys that are the tokens themselves.
+def _queries(attention: nn.MultiheadAttention) -> tuple[Tensor, Tensor]:
+    """The queries' map for keys that are the tokens themselves. The keys' bias only shifts whole rows of logits."""
+    (query, key, _), scale = attention.in_proj_weight.chunk(3), attention.embed_dim**-0.5
+    return scale * key.T @ query, scale * attention.in_proj_bias.chunk(3)[0] @ key
 
-    With one head, the keys' map moves into the queries', their bias only shifts whole rows of logits, and the output
-    map commutes with the attention.
-    """
-    (query, key, value), (query_bias, _, value_bias) = (
-        attention.in_proj_weight.chunk(3),
-        attention.in_proj_bias.chunk(3),
-    )
+
+def _values(attention: nn.MultiheadAttention) -> tuple[Tensor, Tensor]:
+    """With one head, the values' map and the output's are one, and can follow the attention."""
     out = attention.out_proj
-    return torch.stack((key.T @ query, out.weight @ value)), torch.stack((query_bias @ key, out(value_bias)))
+    return out.weight @ attention.in_proj_weight.chunk(3)[2], out(attention.in_proj_bias.chunk(3)[2])
 
 
 class _AfterAttention:
-    """One expert from its attention's output, (times, channels), to its embedding, (1, dim)."""
+    """One expert from the tokens and its weighted means of them, (times, channels), to its embedding, (1, dim)."""
 
     def __init__(self, expert: Expert) -> None:
         layer, projection, (n_times, n_channels) = expert.transformer, expert.projection, expert.positions.shape
         self._n_pooled = n_pooled = projection.first.in_features // MAPS
         self._norms = layer.norm1.forward, layer.norm2.forward, projection.norm.forward
+        self._values = dense(*_values(layer.self_attn), n_times)
         self._up = dense(layer.linear1.weight, layer.linear1.bias, n_times, relu=True)
         self._down = dense(layer.linear2.weight, layer.linear2.bias, n_times)
         along_time = torch.cat((expert.along_time.weight.T, expert.along_time.bias[None]))
@@ -62,8 +61,8 @@ class _AfterAttention:
         self._first = dense(mixed, projection.first.bias + first.sum(2) @ mix.bias, 1)
         self._second = dense(projection.second.weight, projection.second.bias, 1)
 
-    def __call__(self, x: Tensor) -> Tensor:
-        x = self._norms[0](x)
+    def __call__(self, tokens: Tensor, attended: Tensor) -> Tensor:
+        x = self._norms[0](self._values(attended).add_(tokens))
         x = self._norms[1](self._down(self._up(x)).add_(x))
         x = self._pool(x.T).unfold(1, KERNEL, STRIDE).transpose(0, 1)  # (pooled times, channels, kernel)
         x = _elu(self._temporal(x.reshape(-1, KERNEL)))
@@ -80,9 +79,9 @@ class FastPaper:
     @torch.no_grad()
     def __init__(self, experts: PaperExperts) -> None:
         encoders: Sequence[Expert] = list(experts.encoders)  # type: ignore[arg-type]
-        weights, biases = zip(*(_attention_maps(encoder.transformer.self_attn) for encoder in encoders), strict=True)
+        weights, biases = zip(*(_queries(encoder.transformer.self_attn) for encoder in encoders), strict=True)
         self._dims, self._positions = experts.dims, encoders[0].positions
-        self._attend = dense(torch.cat(weights).flatten(0, 1), torch.cat(biases).flatten(), len(self._positions))
+        self._queries = dense(torch.cat(weights), torch.cat(biases), len(self._positions))
         self._rest = [_AfterAttention(encoder) for encoder in encoders]
 
     def features(self, eeg: Tensor) -> Tensor:
@@ -102,6 +101,6 @@ class FastPaper:
 
     def _encode(self, epoch: Tensor) -> Tensor:
         tokens = (epoch.T + self._positions).contiguous()  # (times, channels)
-        queries, values = self._attend(tokens).view(1, len(tokens), len(self._rest), 2, -1).transpose(1, 2).unbind(3)
-        attended = functional.scaled_dot_product_attention(queries, tokens.expand_as(queries), values)[0] + tokens
-        return torch.cat([rest(own) for rest, own in zip(self._rest, attended, strict=True)], dim=1)
+        weights = linear(self._queries(tokens).view(-1, len(epoch)), tokens).softmax(-1)
+        attended = linear(weights, tokens.T.contiguous()).view(len(tokens), len(self._rest), -1)
+        return torch.cat([rest(tokens, own) for rest, own in zip(self._rest, attended.unbind(1), strict=True)], dim=1)

@@ -130,7 +130,7 @@ class Frontend:
                 yield outcome
 
     def rehearsal(self) -> Iterator[Ready]:
-        """Stand-ins for the epochs that are due. Answering one brings code and weights into cache, and counts nowhere."""
+        """Stand-ins for the epochs that are due. Answering one warms the caches, and counts nowhere."""
         if self.preprocessor and not self.calibrating:
             trial, epocher = Trial(-1, Marker(""), 0, 0.0, 0.0, Session(-1), self.whitening), self.preprocessor.epocher
             for window in sorted(epocher.due()):

@@ -16,7 +16,8 @@ from cogstream.stream.inlets import Inlet
 
 TICK = 0.1  # the longest that a pull blocks, and so the longest that a marker goes unseen
 _APPROACH = 0.03
-_SPARE = 0.0005  # between the end of the rehearsal and the chunk
+_SPARE = 1.25  # a rehearsal starts this many of its usual lengths before the chunk is due
+_LONGEST = 0.02  # cold caches are a small part of an answer that takes longer, so it is not rehearsed
 
 
 class Pacer:
@@ -29,7 +30,7 @@ class Pacer:
     def pull(self, lacking: int, backlog: int) -> tuple[NDArray[Any], Stamps]:
         """At most a second of samples, of which the next epoch lacks `lacking`; `backlog` are there already."""
         chunk, self._chunk = self._chunk, None
-        approach = round(_APPROACH * self._sfreq) if self._rehearse else 0
+        approach = round((_APPROACH + 2 * self._rehearsal) * self._sfreq) if self._rehearse else 0
         if backlog >= lacking or (backlog and lacking <= approach):
             return self._inlet.pull(min(backlog, self._most))
         if lacking > approach:
@@ -39,7 +40,7 @@ class Pacer:
             self._chunk = (len(stamps), time.perf_counter()) if 0 < len(stamps) < lacking else None
             return samples, stamps
         due = chunk[1] + math.ceil(lacking / chunk[0]) * chunk[0] / self._sfreq
-        if (wait := due - self._rehearsal - _SPARE - time.perf_counter()) > 0:
+        if self._rehearsal < _LONGEST and (wait := due - _SPARE * self._rehearsal - time.perf_counter()) > 0:
             samples, stamps = self._inlet.pull(lacking, wait)
             if len(stamps) < lacking and self._rehearse:
                 began = time.perf_counter()
@@ -47,6 +48,6 @@ class Pacer:
                 self._rehearsal += (time.perf_counter() - began - self._rehearsal) / 4
             if len(stamps):
                 return samples, stamps
-        else:
-            self._rehearsal *= 0.95  # one slow rehearsal must not end them for good
+        elif self._rehearsal >= _LONGEST:
+            self._rehearsal *= 0.99  # one slow rehearsal must not end them for good
         return self._inlet.pull(lacking, TICK)

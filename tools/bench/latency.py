@@ -1,30 +1,35 @@
 """From the last sample pushed to the answer received, over real LSL and ZeroMQ."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from cogstream.tools.bench.models import random_model
-from cogstream.tools.bench.rig import Load, Trace, run, serve_command, stock_command
+from cogstream.tools.bench.rig import Entry, run, serve_command, stock_command
 from cogstream.tools.bench.timing import Row
+from cogstream.tools.bench.trace import Load, Trace
 
-_ON_CPU = ("--device", "cpu")
+_TURN = 5.0  # seconds
+_UNPOOLED = serve_command("--pool", 0, "--device", "cpu")
 
 
 def bench_latency(seconds: float) -> Iterator[Row]:
     """The stock pipeline does not pool repetitions, so ours is compared with `--pool 0`, then timed with pooling."""
-    load, paper, live = Load(seconds), random_model("paper"), random_model("live")
-    stock = run(paper, stock_command, load)
-    slow = stock.latencies(1000)
-    ours = run(paper, serve_command("--pool", 0, *_ON_CPU), load)
-    yield Row.from_samples("last sample → concepts, paper", slow, ours.latencies(1000), target=4)
-    yield Row("  its scores' largest difference from stock's", None, _difference(stock, ours), "", limit=1e-4)
-    ours = run(live, serve_command("--pool", 0, *_ON_CPU), load)
-    yield Row.from_samples("last sample → concepts, live", slow, ours.latencies(700), target=15, target_p99=8)
-    yield Row.from_samples(
-        "stimulus → first answer, live", _from_stimulus(stock, 1000), _from_stimulus(ours, 300), limit=315
+    turns = math.ceil(seconds / _TURN)
+    load, for_paper, for_live = Load(seconds / turns, turns), random_model("paper"), random_model("live")
+    stock, paper, live, pooling = run(
+        Entry(for_paper, stock_command, load),
+        Entry(for_paper, _UNPOOLED, load),
+        Entry(for_live, _UNPOOLED, load),
+        Entry(for_live, serve_command("--device", "cpu"), replace(load, shown=2)),
     )
-    pooling = run(live, serve_command(*_ON_CPU), Load(seconds, shown=2))
+    slow, first = stock.latencies(1000), (_from_stimulus(stock, 1000), _from_stimulus(live, 300))
+    yield Row.from_samples("last sample → concepts, paper", slow, paper.latencies(1000), target=4)
+    yield Row("  its scores' largest difference from stock's", None, _difference(stock, paper), "", limit=1e-4)
+    yield Row.from_samples("last sample → concepts, live", slow, live.latencies(700), target=15, target_p99=8)
+    yield Row.from_samples("stimulus → first answer, live", *first, limit=315)
     yield Row.from_samples("last sample → concepts, live, pooling", slow, pooling.latencies(700))
     yield Row("CPU of serve, live, pooling", 100 * stock.cpu, 100 * pooling.cpu, "% of a core", limit=8)
 
@@ -50,7 +55,5 @@ def bench_sizes(seconds: float) -> Iterator[Row]:
         *((f"gallery of {size:,}", Load(seconds, shown=min(size, 200)), size) for size in (2, 1854, 16540)),
     ]
     for name, load, gallery in cases:
-        trace = run(
-            random_model("live", load.n_channels, gallery, load.sfreq), serve_command("--pool", 0, *_ON_CPU), load
-        )
+        (trace,) = run(Entry(random_model("live", load.n_channels, gallery, load.sfreq), _UNPOOLED, load))
         yield Row.from_samples(f"live, {name} ({trace.cpu:.1%} of a core)", None, trace.latencies(700))

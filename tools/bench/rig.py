@@ -6,11 +6,10 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
@@ -18,53 +17,23 @@ import zmq
 
 from cogstream.decoder.model import Model
 from cogstream.stream import lsl
-from cogstream.stream.messages import Concepts, Dropped, Message, decode
+from cogstream.stream.messages import decode
 from cogstream.stream.sockets import Socket, connect
 from cogstream.tools.bench.models import channel_names, mixing
+from cogstream.tools.bench.trace import Load, Trace
 
-_LEAD = 2.0  # seconds of signal before the first marker and after the last
-_WARM = 5  # trials that are not timed
-
-Fault = Callable[[int, Any, Any], tuple[Any, Any]]  # a chunk's first sample number, samples and stamps, to what is sent
-
-
-@dataclass(frozen=True)
-class Load:
-    seconds: float
-    n_channels: int = 63
-    sfreq: float = 1000.0
-    chunk: int = 10
-    per_second: float = 5.0
-    shown: int = 200  # the markers cycle through this many ids
-    speed: float = 1.0
-
-    def onsets(self) -> list[int]:
-        return [round((_LEAD + k / self.per_second) * self.sfreq) for k in range(round(self.seconds * self.per_second))]
+Command = Callable[[Path, str, str], Sequence[object]]  # a model, a stream's name and an endpoint, to `python -m ...`
+Fault = Callable[[int, Any, Any], tuple[Any, Any]]  # a chunk's first sample number, samples and stamp, to what is sent
 
 
-@dataclass
-class Trace:
+class Entry(NamedTuple):
+    model: Model
+    command: Command
     load: Load
-    pushed: list[float] = field(default_factory=list)  # when each chunk was
-    received: list[tuple[float, Message]] = field(default_factory=list)
-    cpu: float = 0.0  # the server's share of a core, from the first marker to the last
-    memory: list[float] = field(default_factory=list)  # its resident megabytes, at even steps
-
-    def answers(self, window_ms: int) -> list[tuple[float, Concepts]]:
-        return [(at, m) for at, m in self.received if isinstance(m, Concepts) and m.window_ms == window_ms]
-
-    def latencies(self, window_ms: int) -> list[float]:
-        """Milliseconds from the push of the chunk with a window's last sample until its answer was received."""
-        onsets, length = self.load.onsets(), round(window_ms * self.load.sfreq / 1000)
-        if len(answers := self.answers(window_ms)) != len(onsets):
-            raise RuntimeError(f"{len(answers)} of {len(onsets)} stimuli were answered, so this timing is void.")
-        return [1000 * (at - self.pushed[(onsets[m.trial] + length) // self.load.chunk]) for at, m in answers[_WARM:]]
-
-    def outcomes(self) -> list[Concepts | Dropped]:
-        return [m for _, m in self.received if isinstance(m, Dropped) or (isinstance(m, Concepts) and m.final)]
+    fault: Fault | None = None
 
 
-def serve_command(*options: object) -> Callable[[Path, str, str], list[object]]:
+def serve_command(*options: object) -> Command:
     return lambda model, name, endpoint: [
         "cogstream.tools",
         "serve",
@@ -81,44 +50,95 @@ def stock_command(model: Path, name: str, endpoint: str) -> list[object]:
     return ["cogstream.tools.bench.stock", model, name, endpoint]
 
 
-def run(
-    model: Model, command: Callable[[Path, str, str], Sequence[object]], load: Load, fault: Fault | None = None
-) -> Trace:
-    """Stream `load` into the server that `command` starts."""
-    name, trace = f"cogstream-bench-{uuid.uuid4().hex[:6]}", Trace(load)
+def run(*entries: Entry) -> list[Trace]:
+    """Stream into each server in turn while the others are suspended, so that a machine's moods meet all alike."""
     with ExitStack() as stack:
+        rigs = [_Rig(entry, stack) for entry in entries]
+        for turn in range(entries[0].load.turns):
+            for rig in rigs:
+                rig.play(turn)
+    return [rig.trace for rig in rigs]
+
+
+class _Rig:
+    def __init__(self, entry: Entry, stack: ExitStack) -> None:
+        name, endpoint, load = f"cogstream-bench-{uuid.uuid4().hex[:6]}", _free_endpoint(), entry.load
+        self.trace, self._fault, self._onsets, self._marked = Trace(load), entry.fault, load.onsets(), 0
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        model.save(folder / "model")
-        eeg, markers = _outlets(name, load)
-        server = stack.enter_context(
-            _server(command(folder / "model", name, endpoint := _free_endpoint()), folder / "log")
+        entry.model.save(folder / "model")
+        self._eeg, self._markers = _outlets(name, load)
+        self._log, command = (
+            folder / "log",
+            [sys.executable, "-m", *map(str, entry.command(folder / "model", name, endpoint))],
         )
-        subscriber = stack.enter_context(connect(zmq.SUB, endpoint))
-        subscriber.subscribe("")
+        output = stack.enter_context(self._log.open("w"))
+        self._child = stack.enter_context(subprocess.Popen(command, stdout=output, stderr=output))
+        self._server = psutil.Process(self._child.pid)
+        stack.callback(self._stop)
+        self._subscriber = stack.enter_context(connect(zmq.SUB, endpoint))
+        self._subscriber.subscribe("")
+        rows = round(3.1 * load.sfreq / load.chunk) * load.chunk
+        noise = np.random.default_rng(1).standard_normal((rows, load.n_channels)) @ mixing(load.n_channels).T
+        self._noise, self._origin = (1e6 * noise).astype(np.float32), lsl.library().local_clock()
         deadline = time.monotonic() + 120
-        while not (eeg.have_consumers() and markers.have_consumers()):
-            if server.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"The server did not start: {(folder / 'log').read_text()}")
+        while not (self._eeg.have_consumers() and self._markers.have_consumers()):
+            self._check(deadline)
             time.sleep(0.05)
-        _stream(trace, eeg, markers, subscriber, psutil.Process(server.pid), fault)
-        if server.poll() is not None:
-            raise RuntimeError(f"The server stopped: {(folder / 'log').read_text()}")
-    return trace
+        time.sleep(0.5)
+        self._server.suspend()
+
+    def play(self, turn: int) -> None:
+        load, trace = self.trace.load, self.trace
+        starts, each = (
+            range(turn * load.turn_length, (turn + 1) * load.turn_length, load.chunk),
+            len(self._onsets) // load.turns,
+        )
+        self._server.resume()
+        began, frames, usage = time.perf_counter(), [], []
+        for number, start in enumerate(starts):
+            frames += _receive(self._subscriber, began + (number + 1) * load.chunk / load.sfreq / load.speed)
+            while self._marked < len(self._onsets) and (onset := self._onsets[self._marked]) < start + load.chunk:
+                # A shade early, since mne-lsl takes the first sample after a marker and not the nearest.
+                self._markers.push_sample([self._marked % load.shown + 1], self._origin + (onset - 0.1) / load.sfreq)
+                if self._marked % each in (min(5, each - 2), each - 1):
+                    usage.append((sum(self._server.cpu_times()[:2]), time.perf_counter()))
+                self._marked += 1
+            if self._fault and number % (len(starts) // 40) == 0:
+                trace.memory.append(self._server.memory_info().rss / 2**20)
+            self._push(start)
+        while more := [
+            got
+            for got in _receive(self._subscriber, time.perf_counter() + (0.1 if load.speed == 1 else 2))
+            if got[1][0] != b"status"
+        ]:
+            frames += more
+        self._check(np.inf)
+        self._server.suspend()
+        trace.received += [(at, decode(message)) for at, message in frames]
+        trace.shares.append((usage[-1][0] - usage[0][0]) / (usage[-1][1] - usage[0][1]))
+
+    def _push(self, start: int) -> None:
+        load = self.trace.load
+        samples = self._noise[start % len(self._noise) :][: load.chunk]
+        stamp = self._origin + (start + load.chunk - 1) / load.sfreq
+        if self._fault:
+            samples, stamp = self._fault(start, samples, stamp)
+        self.trace.pushed.append(time.perf_counter())
+        self._eeg.push_chunk(samples, stamp)
+
+    def _check(self, deadline: float) -> None:
+        if self._child.poll() is not None or time.monotonic() > deadline:
+            raise RuntimeError(f"The server is not running: {self._log.read_text()}")
+
+    def _stop(self) -> None:
+        self._child.terminate()
+        with suppress(psutil.NoSuchProcess):
+            self._server.resume()
 
 
 def _free_endpoint() -> str:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
-
-
-@contextmanager
-def _server(arguments: Sequence[object], log: Path) -> Iterator["subprocess.Popen[bytes]"]:
-    command = [sys.executable, "-m", *map(str, arguments)]
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
-        try:
-            yield server
-        finally:
-            server.terminate()
 
 
 def _outlets(name: str, load: Load) -> tuple[Any, Any]:
@@ -133,36 +153,6 @@ def _outlets(name: str, load: Load) -> tuple[Any, Any]:
     markers.set_channel_types("stim")
     markers.set_channel_units("none")
     return pylsl.StreamOutlet(eeg, max_buffered=60), pylsl.StreamOutlet(markers)
-
-
-def _stream(trace: Trace, eeg: Any, markers: Any, subscriber: Socket, server: Any, fault: Fault | None) -> None:
-    load, onsets = trace.load, trace.load.onsets()
-    period = round(3.1 * load.sfreq / load.chunk) * load.chunk
-    noise = (
-        1e6 * np.random.default_rng(1).standard_normal((period, load.n_channels)) @ mixing(load.n_channels).T
-    ).astype("f4")
-    starts = range(0, round((load.seconds + 2 * _LEAD) * load.sfreq), load.chunk)
-    origin, began, sent, frames, usage = lsl.library().local_clock(), time.perf_counter(), 0, [], []
-    for number, start in enumerate(starts):
-        frames += _receive(subscriber, began + (start + load.chunk) / load.sfreq / load.speed)
-        while sent < len(onsets) and onsets[sent] < start + load.chunk:
-            markers.push_sample([sent % load.shown + 1], origin + (onsets[sent] - 0.1) / load.sfreq)
-            sent += 1
-            if sent in (1, len(onsets)):
-                usage.append((sum(server.cpu_times()[:2]), time.perf_counter()))
-        samples, stamp = noise[start % period :][: load.chunk], origin + (start + load.chunk - 1) / load.sfreq
-        if fault:
-            samples, stamp = fault(start, samples, stamp)
-            if number % (len(starts) // 40) == 0:
-                trace.memory.append(server.memory_info().rss / 2**20)
-        trace.pushed.append(time.perf_counter())
-        eeg.push_chunk(samples, stamp)
-    while more := _receive(subscriber, time.perf_counter() + 0.7):
-        frames += more
-        if all(each[1][0] == b"status" for each in more):
-            break
-    trace.received = [(at, decode(each)) for at, each in frames]
-    trace.cpu = (usage[-1][0] - usage[0][0]) / (usage[-1][1] - usage[0][1])
 
 
 def _receive(subscriber: Socket, until: float) -> list[tuple[float, list[bytes]]]:

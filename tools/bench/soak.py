@@ -9,8 +9,9 @@ import numpy as np
 from cogstream.stream.messages import Dropped
 from cogstream.stream.text import listing
 from cogstream.tools.bench.models import random_model
-from cogstream.tools.bench.rig import Load, Trace, run, serve_command
+from cogstream.tools.bench.rig import Entry, run, serve_command
 from cogstream.tools.bench.timing import Row
+from cogstream.tools.bench.trace import Load, Trace
 
 
 def _faults(start: int, samples: Any, stamp: float) -> tuple[Any, float]:
@@ -37,11 +38,11 @@ def _drops(trace: Trace) -> Counter[str]:
 
 def bench_soak(hours: float = 2.0, seconds: float = 20.0) -> Iterator[Row]:
     model = random_model("live")
-    trace = run(model, serve_command(), Load(3600 * hours, chunk=100, shown=20, speed=60), _faults)
+    (trace,) = run(Entry(model, serve_command(), Load(3600 * hours, chunk=100, shown=20, speed=60), _faults))
     settled = trace.memory[len(trace.memory) // 10 :]  # by then the pools are full
     about = f"{len(trace.load.onsets()):,} stimuli in {hours:g} h; dropped: {listing(_drops(trace))}"
     yield Row(f"soak: unaccounted for, of {about}", None, _unaccounted(trace), "", limit=0)
     yield Row("soak: range of memory after the first tenth", None, max(settled) - min(settled), "MB", limit=20)
-    trace = run(model, serve_command(), Load(seconds, per_second=50))
+    (trace,) = run(Entry(model, serve_command(), Load(seconds, per_second=50)))
     yield Row("50 stimuli a second: dropped or lost", None, _drops(trace).total() + _unaccounted(trace), "", limit=0)
     yield Row.from_samples(f"50 stimuli a second ({trace.cpu:.0%} of a core)", None, trace.latencies(700))
