@@ -102,5 +102,5 @@ class FastPaper:
     def _encode(self, epoch: Tensor) -> Tensor:
         tokens = (epoch.T + self._positions).contiguous()  # (times, channels)
         weights = linear(self._queries(tokens).view(-1, len(epoch)), tokens).softmax(-1)
-        attended = linear(weights, tokens.T.contiguous()).view(len(tokens), len(self._rest), -1)
+        attended = linear(weights, tokens.T).view(len(tokens), len(self._rest), -1)
         return torch.cat([rest(tokens, own) for rest, own in zip(self._rest, attended.unbind(1), strict=True)], dim=1)

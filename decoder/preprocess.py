@@ -8,9 +8,12 @@ from functools import lru_cache
 from typing import Generic, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from cogstream.decoder.contract import Contract, samples_before, samples_from_onset
+from cogstream.decoder.dense import linear
 from cogstream.stream import channels
 from cogstream.stream.epocher import Drop, Epoch, Epocher
 from cogstream.stream.signal import Block, Header, Samples
@@ -53,6 +56,7 @@ class Preprocessor(Generic[T]):
         self._columns = slice(len(columns)) if columns == list(range(len(columns))) else np.array(columns)
         self.epocher: Epocher[T] = Epocher(len(columns), header.sfreq, self._before, self.lengths)
         self._operators = [self._operator(window, contract.sfreq) for window in range(len(self.lengths))]
+        self._for_noise = self._operator(-1, contract.noise_sfreq)
         self._centred = np.empty((self._before + self.lengths[-1], len(columns)), np.float32)
 
     def cut(self, block: Block) -> Iterator[Epoch[T] | Drop[T]]:
@@ -65,14 +69,15 @@ class Preprocessor(Generic[T]):
 
     def noise(self, samples: Samples) -> Signal:
         """The final window at the rate at which the noise covariance is taken."""
-        return self._apply(samples, self._operator(-1, self._contract.noise_sfreq))
+        return self._apply(samples, self._for_noise)
 
-    def _operator(self, window: int, sfreq: float) -> Signal:
+    def _operator(self, window: int, sfreq: float) -> Tensor:
         n_times = round(self._contract.windows_ms[window] * sfreq / 1000)
-        return time_operator(self.header.sfreq, self._before, self.lengths[window], sfreq, n_times)
+        operator = time_operator(self.header.sfreq, self._before, self.lengths[window], sfreq, n_times)
+        return torch.from_numpy(operator.T.copy())
 
-    def _apply(self, samples: Samples, operator: Signal) -> Signal:
+    def _apply(self, samples: Samples, operator: Tensor) -> Signal:
         # R ignores an offset, but float32 does not: 30 mV of it would cost 0.2% of error.
         centred = self._centred[: len(samples)]
         np.subtract(samples, 0.0 if self.header.preprocessed else samples[0], out=centred)
-        return centred.T @ operator
+        return linear(operator, torch.from_numpy(centred.T)).numpy().T.copy()

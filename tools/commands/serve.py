@@ -1,3 +1,4 @@
+import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
@@ -43,6 +44,8 @@ def serve(
     from cogstream.stream.recorder import Recorder
     from cogstream.tools.runtime import loading, settle, stop_signals
 
+    # torch's idle threads spin for 5 ms by default, and keep LSL's and ZeroMQ's from a core meanwhile.
+    os.environ.setdefault("GOMP_SPINCOUNT", "40000")
     lsl.library()
     recorder = Recorder(record) if record else None
     with suppress(KeyboardInterrupt), publishing(bind, keys) as publisher, ExitStack() as stack:
