@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cogstream.decoder.dense import dense
 from cogstream.decoder.experts import LiveExperts
 from cogstream.decoder.views import View
 
@@ -46,7 +47,8 @@ class FastLive:
         weights, biases = (self._experts.split(p, 0) for p in (self._experts.heads.weight, self._experts.heads.bias))
         weight = torch.cat([rows @ weights[modality] for modality, rows in targets.items()])
         bias = torch.cat([rows @ biases[modality] for modality, rows in targets.items()])
-        return lambda features: functional.linear(features, weight, bias).view(len(features), len(targets), -1)
+        layer = dense(weight, bias, 1)
+        return lambda features: layer(features).view(len(features), len(targets), -1)
 
 
 def _as_matrix(view: View) -> Tensor:

@@ -84,7 +84,8 @@ def tables(result: Evaluation) -> list[Table]:
             _labelled("Probabilities", [result]),
             ("window", "repetitions", "calibration error", "shortlist holds the truth", "median shortlist"),
             calibration,
-            "The shortlist aims at 90%." + " * Extrapolated." * any(c.extrapolated for c in result.calibration),
+            "The shortlist aims at 90%. With few answers, the error is mostly sampling noise."
+            + " * Extrapolated." * any(c.extrapolated for c in result.calibration),
         ),
     ]
     return found + _beside_paper([result]) + _pictures(result)
