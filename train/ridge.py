@@ -22,6 +22,7 @@ class Recipe(NamedTuple):
     low: float  # Hz
     high: float
     filters: int  # at most
+    induced: bool = False  # whether the filters seek a change in power rather than an evoked response
 
 
 # Of each line, the best takes part in the blend.
@@ -30,7 +31,7 @@ FOR_CLASSES = (
     (Recipe("linear", 0, 50, 32), Recipe("linear", 1, 20, 32), Recipe("linear", 1, 20, 8)),
     (Recipe("normalised", 1, 20, 32), Recipe("normalised", 1, 20, 8)),
     (Recipe("covariance", 1, 20, 8),),
-    (Recipe("covariance", 1, 45, 16), Recipe("covariance", 15, 45, 16)),
+    tuple(Recipe("covariance", low, 45, count, induced=True) for low, count in ((1, 32), (1, 6), (15, 6))),
 )
 
 
@@ -138,8 +139,10 @@ def _prepared(recipe: Recipe, eeg: Tensor, rows: Tensor, codes: Tensor) -> View:
         size = x.square().mean(dim=(1, 2), keepdim=True).sqrt().clamp(min=1e-12)
         x = x / size.clamp(min=float(size.median()))  # no artefact outweighs a typical trial
         design = torch.cat((torch.ones(len(x), 1), codes[rows, :16] - codes[rows, :16].mean(dim=0)), dim=1)
-        evoked = torch.einsum("nk,nct->kct", torch.nn.functional.normalize(design, dim=0), x)
-        filters = _evoked_filters(evoked, x, recipe.filters) if recipe.filters < n_channels else filters
+        design = torch.nn.functional.normalize(design, dim=0)
+        evoked = torch.einsum("nk,nct->kct", design, x)
+        if recipe.filters < n_channels:
+            filters = _best_filters(x, design[:, 1:] if recipe.induced else None, evoked)[-recipe.filters :]
         if recipe.kind == "covariance":
             _, values, shapes = torch.linalg.svd((filters @ evoked).flatten(0, 1), full_matrices=False)
             prototypes = (values[:, None] * shapes)[:_PROTOTYPES]
@@ -152,10 +155,13 @@ def _prepared(recipe: Recipe, eeg: Tensor, rows: Tensor, codes: Tensor) -> View:
     return view
 
 
-def _evoked_filters(evoked: Tensor, x: Tensor, count: int) -> Tensor:
-    """The `count` spatial filters with the most evoked power for their total power (xDAWN; Rivet et al., 2009)."""
+def _best_filters(x: Tensor, design: Tensor | None, evoked: Tensor) -> Tensor:
+    """Spatial filters, worst first, by how their power follows `design` (as CSP) or else is `evoked` (as xDAWN)."""
     total = torch.einsum("nct,ndt->cd", x, x) / (len(x) * x.shape[2])
     total += 0.05 * total.diagonal().mean() * torch.eye(len(total))
     whitener = torch.linalg.inv(torch.linalg.cholesky(total))
-    power = whitener @ torch.einsum("kct,kdt->cd", evoked, evoked) @ whitener.T
-    return torch.as_tensor(torch.linalg.eigh(power)[1][:, -count:].T @ whitener)
+    effects = evoked
+    if design is not None:
+        effects = torch.stack([torch.einsum("nct,ndt->cd", x * k[:, None, None], x) for k in design.T]) @ whitener.T
+    power = whitener @ torch.einsum("kct,kdt->cd", effects, effects) @ whitener.T
+    return torch.as_tensor(torch.linalg.eigh(power)[1].T @ whitener)
