@@ -77,7 +77,7 @@ class Aligner:
         block = self.restart(-math.inf)
         left = [Event(self.received, text, time, reason) for time, _, text, _, _ in sorted(self._waiting)]
         self._waiting.clear()
-        return Block(block.samples, [*block.events, *left], block.gaps[: len(block.samples)])
+        return Block(block.samples, [*block.events, *left], block.gaps if len(block.samples) else ())
 
     def _refuse(self, text: str, time: float, problem: str) -> None:
         self._refused.append(Event(self.clock.confirmed, text, time, problem))

@@ -5,34 +5,22 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from cogstream.stream.aligner import MAX_SILENCE, Aligner
-from cogstream.stream.inlets import Inlet, LostError, discover
+from cogstream.stream.inlets import Inlet, LostError
 from cogstream.stream.pacing import TICK, Pacer
+from cogstream.stream.search import Search, Wanted
 from cogstream.stream.signal import Block, Header
-from cogstream.stream.sources import Check, Source, choose_eeg, choose_markers, trigger_channel
+from cogstream.stream.sources import trigger_channel
 from cogstream.stream.units import Gauge
 
 log = logging.getLogger(__name__)
 
 _STALL = 1.0
 _MARKERS_AT_ONCE = 4096
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """What to listen to. `check` runs before a stream is opened, and `channels` renames the stream's."""
-
-    eeg: str | None = None
-    markers: str | None = None
-    check: Check | None = None
-    channels: str | None = None
-    delay_ms: float = 0.0
-    needs_markers: bool = True
 
 
 class Listener:
@@ -45,10 +33,8 @@ class Listener:
         self._eeg: Inlet | None = None
         self._pacer: Pacer | None = None
         self._markers: Inlet | None = None
-        self._seen: list[Source] = []
-        self._searcher = ThreadPoolExecutor(1, "lsl-search")
-        self._search: Future[tuple[Inlet | None, Inlet | None]] | None = None
-        self._heard = self._drained = -math.inf
+        self._search = Search()
+        self._opened = self._heard = self._drained = -math.inf
         self._arrivals: deque[tuple[int, float]] = deque(maxlen=1024)
         self._last_marker = ""
 
@@ -72,7 +58,7 @@ class Listener:
             what = f"the marker stream {self._wanted.markers}" if self._wanted.markers else "a marker stream"
         else:
             return None
-        return f"Waiting for {what} on LSL. In sight: {'; '.join(sorted(map(str, self._seen))) or 'nothing'}."
+        return f"Waiting for {what} on LSL. {self._search.outlook}".strip()
 
     @property
     def warnings(self) -> list[str]:
@@ -113,7 +99,7 @@ class Listener:
 
     def close(self) -> Iterator[Block]:
         """Stop listening, and give up the markers that still wait."""
-        self._searcher.shutdown(wait=False, cancel_futures=True)
+        self._search.close()
         if self.aligner:
             self._pull_markers(self.aligner)
             yield self.aligner.finish("stopped")
@@ -141,12 +127,12 @@ class Listener:
             return aligner.push(np.empty((0, 0)), np.empty(0), time.perf_counter())
         self._eeg.sync()
         most = round(self._eeg.source.sfreq)
-        backlog = self._eeg.available()
-        samples, stamps = self._pacer.pull(most if until is None else max(until - aligner.received, 1), backlog)
+        lacking, backlog = most if until is None else max(until - aligner.received, 1), self._eeg.available()
+        samples, stamps = self._pacer.pull(lacking, backlog)
         now = time.perf_counter()
         if len(stamps):
             self._heard = now
-            self._arrivals.append((aligner.received + len(stamps), self._drained if backlog > most // 4 else now))
+            self._arrivals.append((aligner.received + len(stamps), self._drained if backlog >= lacking else now))
         if len(stamps) < most:
             self._drained = now
         if backlog > most // 4:
@@ -154,47 +140,28 @@ class Listener:
         return aligner.push(self.gauge(samples), stamps, now)
 
     def _connect(self) -> Iterator[Header | Block]:
-        if self._search is None:
-            if self._eeg is None or not self.flowing or self._lacks_markers():
-                self._search = self._searcher.submit(self._find)
-        elif self._search.done():
-            (eeg, markers), self._search = self._search.result(), None
-            if eeg:
-                yield from self._take_eeg(eeg)
-            if markers and self.aligner and not self.aligner.pulses:
-                self._markers, self.aligner.trigger = markers, None
-                self._wanted = replace(self._wanted, markers=markers.source.name)
-                log.info("Markers: %s", markers.source)
+        eeg, markers = self._search.result(forgiving=self.header is not None)  # a session under way goes on
+        if eeg:
+            yield from self._take_eeg(eeg)
+        if markers and self.aligner and not self.aligner.pulses:
+            self._markers, self.aligner.trigger = markers, None
+            self._wanted = replace(self._wanted, markers=markers.source.name)
+            log.info("Markers: %s", markers.source)
+        if eeg or markers:
+            self._search.outlook = ""
+        if (lacks_markers := self._lacks_markers()) or self._eeg is None or self._silent():
+            self._search.start(self._wanted, self._eeg, lacks_markers)
+
+    def _silent(self) -> bool:
+        return time.perf_counter() - max(self._heard, self._opened) > _STALL
 
     def _lacks_markers(self) -> bool:
         """A trigger channel that was not asked for only stands in until a marker stream shows up or it fires."""
-        if self._markers or self.aligner is None or self.aligner.trigger is None:
-            return self._markers is None
+        if self._markers or not (self._wanted.needs_markers or self._wanted.markers):
+            return False
+        if self.aligner is None or self.aligner.trigger is None:
+            return True
         return not self.aligner.pulses and self._wanted.markers is None
-
-    def _find(self) -> tuple[Inlet | None, Inlet | None]:
-        """Open what is missing. This blocks, so it runs beside the polling."""
-        inlets, wanted, current = discover(), self._wanted, self._eeg
-        self._seen = sources = [inlet.source for inlet in inlets]
-        source = choose_eeg(sources, wanted.eeg, wanted.check, wanted.channels)
-        if source is None:
-            return None, None
-        header = source.header(wanted.channels)
-        if wanted.check:
-            wanted.check(header)
-        eeg = inlets[sources.index(source)]
-        chosen = None
-        if self._lacks_markers() and not (wanted.markers and trigger_channel(header, wanted.markers) is not None):
-            chosen = (
-                choose_markers(sources, wanted.markers, source.name) if wanted.needs_markers or wanted.markers else None
-            )
-        found = (None if current and current.uid == eeg.uid else eeg, inlets[sources.index(chosen)] if chosen else None)
-        try:
-            with ThreadPoolExecutor() as pool:  # each first clock sync takes half a second
-                list(pool.map(Inlet.open, filter(None, found)))
-        except LostError:
-            return None, None
-        return found
 
     def _take_eeg(self, eeg: Inlet) -> Iterator[Header | Block]:
         header, wanted = eeg.source.header(self._wanted.channels), self._wanted
@@ -208,5 +175,6 @@ class Listener:
             self.header, self.aligner = header, Aligner(header, delay_ms=wanted.delay_ms, trigger=trigger)
             self._arrivals.clear()
             yield header
-        self._eeg, self.gauge, self._drained = eeg, eeg.source.gauge(header), time.perf_counter()
+        self._eeg, self.gauge = eeg, eeg.source.gauge(header)
+        self._opened = self._drained = time.perf_counter()
         self._pacer, self._wanted = Pacer(eeg, self.rehearse), replace(wanted, eeg=header.name)

@@ -7,6 +7,7 @@ import logging
 import re
 from collections import deque
 from collections.abc import Iterable
+from io import FileIO
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,17 @@ def _field(text: str) -> str:
     return printable(text).replace(",", "\\1")
 
 
+def _append(file: FileIO, content: bytes) -> None:
+    """Write all of `content` or none of it."""
+    written = 0
+    try:
+        while written < len(content):
+            written += file.write(content[written:])
+    except OSError:
+        file.truncate(file.tell() - written)
+        raise
+
+
 class _Files:
     """One .vhdr, .vmrk and .eeg, from sample `first` of the stream on."""
 
@@ -54,8 +66,8 @@ class _Files:
         self._eeg = path.with_suffix(".eeg").open("xb", buffering=0)
         self._vmrk = path.with_suffix(".vmrk").open("xb", buffering=0)
         common = f"[Common Infos]\nCodepage=UTF-8\nDataFile={path.stem}.eeg\n"
-        self._append(
-            False, f"Brain Vision Data Exchange Marker File, Version 1.0\n\n{common}\n[Marker Infos]\n".encode()
+        _append(
+            self._vmrk, f"Brain Vision Data Exchange Marker File, Version 1.0\n\n{common}\n[Marker Infos]\n".encode()
         )
         listed = "".join(
             f"Ch{k}={_field(name)},,1,{'n/a' if name in header.auxiliary else 'µV'}\n"
@@ -70,7 +82,7 @@ class _Files:
             )
 
     def write_samples(self, samples: Samples) -> None:
-        self._append(True, (samples * self._scale).astype("<f4").tobytes())
+        _append(self._eeg, (samples * self._scale).astype("<f4").tobytes())
 
     def write_gaps(self, gaps: Iterable[Gap]) -> None:
         for gap in gaps:
@@ -89,17 +101,7 @@ class _Files:
 
     def _write_mark(self, kind: str, text: str, sample: int, size: int) -> None:
         self._marks += 1
-        self._append(False, f"Mk{self._marks}={kind},{_field(text)},{sample - self.first + 1},{size},0\n".encode())
-
-    def _append(self, to_eeg: bool, content: bytes) -> None:
-        """Write all of `content` or none of it."""
-        file, written = self._eeg if to_eeg else self._vmrk, 0
-        try:
-            while written < len(content):
-                written += file.write(content[written:])
-        except OSError:
-            file.truncate(file.tell() - written)
-            raise
+        _append(self._vmrk, f"Mk{self._marks}={kind},{_field(text)},{sample - self.first + 1},{size},0\n".encode())
 
 
 class Recorder:

@@ -134,6 +134,8 @@ def choose_markers(sources: Sequence[Source], name: str | None, eeg: str) -> Sou
     own = [source for source in possible if source.name == (f"{eeg}-markers" if name is None else name)]
     if own or name is not None:
         return only(own, "marker", "--markers")
+    others = {f"{source.name}-markers" for source in sources if source.is_signal}  # they belong to other signals
+    possible = [source for source in possible if source.name not in others]
     typed = [source for source in possible if source.says_markers]
     return only(typed or [source for source in possible if source.is_text], "marker", "--markers")
 

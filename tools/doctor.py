@@ -18,8 +18,9 @@ from cogstream.stream import lsl
 from cogstream.stream.clock import MAX_DRIFT, TOLERANCE
 from cogstream.stream.errors import InputError
 from cogstream.stream.inlets import discover
-from cogstream.stream.listener import Listener, Wanted
+from cogstream.stream.listener import Listener
 from cogstream.stream.markers import StimulusFilter, parse
+from cogstream.stream.search import Wanted
 from cogstream.stream.signal import Block, Event, Header
 from cogstream.stream.text import listing
 

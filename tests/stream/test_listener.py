@@ -10,9 +10,10 @@ import pytest
 from faults import Cutter, Schedule, check
 from live import stream_name
 
-from cogstream.stream.listener import Listener, Wanted
+from cogstream.stream.listener import Listener
 from cogstream.stream.readers import read_recordings
 from cogstream.stream.replay import replay
+from cogstream.stream.search import Wanted
 from cogstream.stream.signal import Block
 
 

@@ -109,6 +109,7 @@ def test_marker_streams_are_chosen_by_type_and_never_our_own():
         source(n, kind, 0, "string") for n, kind in [("u", "LSL_Marker_Strings"), ("p", "BCI"), ("o", ANSWERS_TYPE)]
     )
     assert choose_markers([source(), unity, pings, ours], None, "amp") == unity
+    assert choose_markers([source(), source("b"), source("b-markers", "Markers", 0, "string")], None, "amp") is None
     assert choose_markers([ours], None, "amp") is choose_markers([ours], "o", "amp") is None
     with pytest.raises(InputError, match="2 marker streams"):
         choose_markers([unity, source("v", "Markers", 0, "string")], None, "amp")

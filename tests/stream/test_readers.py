@@ -134,14 +134,17 @@ def test_an_epochs_file_is_laid_back_to_back(simulated, tmp_path):
 
 def test_a_recording_keeps_samples_markers_and_gaps(tmp_path):
     events = [Event(10, "a,b é\n#t", 0), Event(130, "lost", 0, "late")]
-    record(tmp_path / "r.vhdr", [Block(noise(100), events[:1]), Block(noise(50), events[1:], [Gap(100, 104)])])
+    record(
+        tmp_path / "r.vhdr",
+        [Block(noise(100), events[:1]), Block(noise(50), events[1:], [Gap(100, 104), Gap(120, 120)])],
+    )
     recording = read(tmp_path / "r.vhdr")
     np.testing.assert_allclose(recording.read(0, 150), np.concatenate((noise(100), noise(50))), rtol=1e-6)
     assert [(e.sample, parse(e.text).id[:5], e.problem) for e in recording.events] == [
         (10, "a,b é", None),
         (130, "lost", "late"),
     ]
-    assert recording.gaps == [Gap(100, 104)]
+    assert recording.gaps == [Gap(100, 104), Gap(120, 120)]
     assert mne.io.read_raw(tmp_path / "r.vhdr").n_times == 150
     with pytest.raises(InputError, match="never overwritten"):
         Recorder(tmp_path / "r.vhdr")

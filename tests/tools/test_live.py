@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import mne
 import numpy as np
@@ -11,10 +12,16 @@ from live import decoded, free_endpoint, invoke, run, serving, started, stream_n
 from sklearn.metrics import roc_auc_score
 from things import write_preprocessed
 
+from cogstream.decoder import load
+from cogstream.decoder.answers import Answerer
+from cogstream.decoder.frontend import Frontend
+from cogstream.stream.listener import Listener
 from cogstream.stream.messages import Concepts, Dropped, Status
 from cogstream.stream.readers import read_recordings
 from cogstream.stream.replay import Amplifier
+from cogstream.stream.search import Wanted
 from cogstream.stream.signal import Header
+from cogstream.tools import serving as serving_loop
 from cogstream.train import fit
 
 
@@ -136,3 +143,39 @@ def test_a_stream_with_other_channels_ends_serve_with_one_message(simulated):
         result.returncode == 2 and "lacks 61 of the 63 channels" in result.stderr and "Traceback" not in result.stderr
     )
     assert not amplifier.eeg.have_consumers()
+
+
+def test_a_slow_model_drops_as_overload_and_catches_up_on_an_int16_stream_at_another_rate(simulated, monkeypatch):
+    decoder, name, published = load(simulated.model), stream_name(), []
+    info = pylsl.StreamInfo(name, "ExG", 63, 500, "int16", name)
+    info.set_channel_labels([label.upper() for label in reversed(decoder.model.contract.ch_names)])
+    info.set_channel_units("INT_16")
+    info.desc().append_child_value("scalingfactor", "0.1")
+    eeg, markers = (
+        pylsl.StreamOutlet(info),
+        pylsl.StreamOutlet(pylsl.StreamInfo(f"{name}-markers", "Markers", 1, 0, "string", name)),
+    )
+    frontend, quick = Frontend(decoder.model), decoder.run
+    server = serving_loop.Server(decoder, frontend, Answerer(decoder), Listener(Wanted(name)), published.append)
+    monkeypatch.setattr(serving_loop, "MAX_BEHIND", 0.2)
+    monkeypatch.setattr(decoder, "run", lambda *arguments: time.sleep(0.03) or quick(*arguments))
+
+    def show(start, onsets, seconds):
+        expected = frontend.session.stimuli + len(onsets)
+        for onset in onsets:
+            markers.push_sample(["S  7"], 1000 + start + onset)
+        eeg.push_chunk(np.random.default_rng(0).normal(0, 100, (500 * seconds, 63)), 1000 + start + seconds - 1 / 500)
+        while frontend.session.stimuli < expected or frontend.preprocessor.epocher.next_end:
+            server.step()
+
+    while not frontend.preprocessor:
+        server.step()
+    show(0, np.arange(1, 40) / 4, 12)
+    for _ in range(3):
+        server.step()
+    show(12, [1], 3)
+    list(server.listener.close())
+    outcomes = [m for m in published if isinstance(m, Dropped) or (isinstance(m, Concepts) and m.final)]
+    assert [m.trial for m in outcomes] == list(range(40))
+    assert {m.reason for m in outcomes if isinstance(m, Dropped)} == {"overload"}
+    assert isinstance(outcomes[-1], Concepts) and "unfamiliar" not in outcomes[-1].flags

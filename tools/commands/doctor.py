@@ -19,7 +19,7 @@ def doctor(
     import json
 
     from cogstream.decoder.model import Model
-    from cogstream.stream.listener import Wanted
+    from cogstream.stream.search import Wanted
     from cogstream.stream.text import printable
     from cogstream.tools.doctor import check_machine, check_streams
 

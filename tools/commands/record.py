@@ -17,7 +17,7 @@ def record(
     delay: options.Delay = 0,
 ) -> None:
     """Record a live LSL stream and its markers. It needs no model."""
-    from cogstream.stream.listener import Wanted
+    from cogstream.stream.search import Wanted
     from cogstream.tools.recording import record as record_until
     from cogstream.tools.runtime import stop_signals
 

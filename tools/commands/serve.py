@@ -38,10 +38,11 @@ def serve(
     """Decode a live LSL stream and publish the answers over ZeroMQ."""
     from cogstream.stream import lsl
     from cogstream.stream.answers import AnswerOutlet
-    from cogstream.stream.listener import Listener, Wanted
+    from cogstream.stream.listener import Listener
     from cogstream.stream.messages import Message
     from cogstream.stream.publisher import publishing
     from cogstream.stream.recorder import Recorder
+    from cogstream.stream.search import Wanted
     from cogstream.tools.runtime import loading, settle, stop_signals
 
     # torch's idle threads spin for 5 ms by default, and keep LSL's and ZeroMQ's from a core meanwhile.
