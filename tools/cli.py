@@ -1,7 +1,6 @@
 """The `cogstream` command. Results go to stdout and logs to stderr; a user's mistake exits 2 with one message."""
 
 import importlib
-import importlib.util
 import logging
 import os
 import signal
@@ -26,8 +25,7 @@ app = typer.Typer(
 )
 app.callback()(lambda: None)
 for name in COMMANDS:
-    if importlib.util.find_spec(f"cogstream.tools.commands.{name}"):
-        app.command(name)(getattr(importlib.import_module(f"cogstream.tools.commands.{name}"), name))
+    app.command(name)(getattr(importlib.import_module(f"cogstream.tools.commands.{name}"), name))
 
 
 class _PlainText(logging.Formatter):
