@@ -5,6 +5,7 @@ pooling and the temporal convolution commute. Batch norms fold into the convolut
 convolution into the projection after it.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
@@ -16,14 +17,16 @@ from cogstream.decoder.expert import KERNEL, MAPS, POOL, STRIDE, Expert
 from cogstream.decoder.experts import PaperExperts
 
 
-def _elu(x: Tensor) -> Tensor:
-    """Ten times as fast on a CPU as torch's, whose expm1 is not vectorised."""
-    return torch.maximum(x, x.clamp(max=0).exp_().sub_(1), out=x)
+def _elu_plus_one(x: Tensor) -> Tensor:
+    """Of x × ln 2. On a CPU this is many times as fast as torch's ELU, whose expm1 is not vectorised."""
+    return x.clamp(max=0).exp2_().add_(x.relu_(), alpha=math.log(2))
 
 
-def _folded(convolution: nn.Conv2d, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor | None]:
+def _folded(convolution: nn.Conv2d, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
+    """A convolution and its batch norm as (maps, inputs), divided by ln 2."""
     fused = nn.utils.fuse_conv_bn_eval(convolution, norm)
-    return fused.weight[..., 0, :] if convolution.in_channels == 1 else fused.weight[..., 0].mT, fused.bias
+    assert fused.bias is not None
+    return fused.weight.movedim(1, -1).flatten(1) / math.log(2), fused.bias / math.log(2)
 
 
 def _queries(attention: nn.MultiheadAttention) -> tuple[Tensor, Tensor]:
@@ -52,21 +55,21 @@ class _AfterAttention:
         pooled = functional.avg_pool1d(along_time, POOL, 1)  # the last row is the bias
         self._pool = dense(pooled[:-1].T, pooled[-1].contiguous(), n_channels)
         temporal, bias = _folded(expert.temporal, expert.temporal_norm)
-        self._temporal = dense(temporal.flatten(1), bias, n_pooled * n_channels)
+        self._temporal = dense(temporal, bias, n_pooled * n_channels)
         spatial, bias = _folded(expert.spatial, expert.spatial_norm)
-        self._spatial = dense(spatial.flatten(1), bias, n_pooled)
+        self._spatial = dense(spatial, bias - spatial.sum(1), n_pooled)  # less the one added to each input
         first, mix = projection.first.weight.view(-1, MAPS, n_pooled), expert.mix
         assert mix.bias is not None
         mixed = torch.einsum("dmt,mi->dti", first, mix.weight.flatten(1)).flatten(1)
-        self._first = dense(mixed, projection.first.bias + first.sum(2) @ mix.bias, 1)
+        self._first = dense(mixed, projection.first.bias + first.sum(2) @ mix.bias - mixed.sum(1), 1)
         self._second = dense(projection.second.weight, projection.second.bias, 1)
 
     def __call__(self, tokens: Tensor, attended: Tensor) -> Tensor:
         x = self._norms[0](self._values(attended).add_(tokens))
         x = self._norms[1](self._down(self._up(x)).add_(x))
         x = self._pool(x.T).unfold(1, KERNEL, STRIDE).transpose(0, 1)  # (pooled times, channels, kernel)
-        x = _elu(self._temporal(x.reshape(-1, KERNEL)))
-        x = _elu(self._spatial(x.view(self._n_pooled, -1)))
+        x = _elu_plus_one(self._temporal(x.reshape(-1, KERNEL)))
+        x = _elu_plus_one(self._spatial(x.view(self._n_pooled, -1)))
         h = self._first(x.view(1, -1))
         return self._norms[2](self._second(functional.gelu(h)).add_(h))
 

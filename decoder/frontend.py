@@ -5,20 +5,20 @@ Every stimulus marker becomes one `Trial`, which ends in exactly one final `Read
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from cogstream.decoder.health import Cleaned, Cleaner, passed_through
 from cogstream.decoder.model import POOLED, Model
-from cogstream.decoder.preprocess import Preprocessor, Signal
+from cogstream.decoder.preprocess import NOT_BEGUN, Begun, Preprocessor, Signal
 from cogstream.decoder.whitening import Matrix, live_channels, noise_covariance
 from cogstream.stream.aligner import HELD
 from cogstream.stream.epocher import Drop, Epoch
 from cogstream.stream.errors import InputError
 from cogstream.stream.markers import NEW_SESSION, RECORDED_IN, Marker, StimulusFilter, parse
-from cogstream.stream.signal import Block, Event, Header, Recording
+from cogstream.stream.signal import Block, Event, Header, Recording, Samples
 from cogstream.stream.text import listing
 
 DEFAULT_CALIBRATION = 30.0  # seconds, for a model that has no whitener
@@ -70,6 +70,7 @@ class Trial:
     session: Session
     whitening: Whitening
     spent: bool = False  # on calibration
+    begun: dict[int, Begun] = field(default_factory=dict)  # by window
 
 
 class Ready(NamedTuple):
@@ -130,13 +131,16 @@ class Frontend:
                 yield outcome
 
     def rehearsal(self) -> Iterator[Ready]:
-        """Stand-ins for the epochs that are due. Answering one warms the caches, and counts nowhere."""
-        if self.preprocessor and not self.calibrating:
-            trial, epocher = Trial(-1, Marker(""), 0, 0.0, 0.0, Session(-1), self.whitening), self.preprocessor.epocher
-            for window in sorted(epocher.due()):
-                if np.isfinite((samples := epocher.latest(window)).sum()):
-                    ready = self._prepare(Epoch(trial, window, False, samples), self.preprocessor)
-                    yield from [ready] if isinstance(ready, Ready) else []
+        """Begin the epochs that are due, and give stand-ins whose answers warm the caches and count nowhere."""
+        assert self.preprocessor, "connect comes first"
+        for trial, window, _, samples in self.preprocessor.epocher.due():
+            resampled = self.preprocessor.resample(window, samples)
+            if (trial.whitening.cleaner or trial.whitening is _NONE_NEEDED) and np.isfinite(resampled.sum()):
+                trial.begun = {window: Begun(len(samples), resampled)}
+                stand_in = replace(trial, marker=Marker(""), session=Session(-1))
+                yield Ready(
+                    stand_in, window, False, self._clean(trial.whitening.cleaner, window, resampled, samples), resampled
+                )
 
     def flush(self, reason: str) -> list[Drop[Trial]]:
         return self.preprocessor.epocher.flush(reason) if self.preprocessor else []
@@ -207,16 +211,19 @@ class Frontend:
 
     def _prepare(self, epoch: Epoch[Trial], preprocessor: Preprocessor[Trial]) -> Outcome | None:
         trial, window, final, samples = epoch
-        if preprocessor.header.preprocessed:
-            resampled = preprocessor.resample(window, samples)
-            return Ready(trial, window, final, passed_through(resampled, self.model.levels[window]), resampled)
-        if trial.spent or (cleaner := trial.whitening.cleaner or self._finish_calibration(trial)) is None:
+        whitening = trial.whitening
+        if whitening is not _NONE_NEEDED and (
+            trial.spent or not (whitening.cleaner or self._finish_calibration(trial))
+        ):
             trial.spent = True
-            if final and not trial.whitening.cleaner:
-                trial.whitening.add(preprocessor.noise(samples))
+            if final and not whitening.cleaner:
+                whitening.add(preprocessor.noise(samples))
             return Drop(trial, "calibrating") if final else None
-        resampled = preprocessor.resample(window, samples)
-        return Ready(trial, window, final, cleaner(window, resampled, samples), resampled)
+        resampled = preprocessor.resample(window, samples, trial.begun.pop(window, NOT_BEGUN))
+        return Ready(trial, window, final, self._clean(whitening.cleaner, window, resampled, samples), resampled)
+
+    def _clean(self, cleaner: Cleaner | None, window: int, resampled: Signal, samples: Samples) -> Cleaned:
+        return cleaner(window, resampled, samples) if cleaner else passed_through(resampled, self.model.levels[window])
 
     def _finish_calibration(self, trial: Trial) -> Cleaner | None:
         whitening = trial.whitening

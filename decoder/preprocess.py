@@ -5,7 +5,7 @@ Each step is linear, so R is what the steps make of the identity matrix. `whiten
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +20,16 @@ from cogstream.stream.signal import Block, Header, Samples
 
 T = TypeVar("T")
 Signal = NDArray[np.float32]  # (..., channels, times)
+
+
+class Begun(NamedTuple):
+    """X @ R over the first `done` samples of an epoch."""
+
+    done: int
+    total: Signal | float
+
+
+NOT_BEGUN = Begun(0, 0.0)
 
 
 @lru_cache(maxsize=16)
@@ -63,9 +73,9 @@ class Preprocessor(Generic[T]):
         """The outcomes that `block`'s samples settle. Mark its events on `epocher` first."""
         return self.epocher.push(block.samples[:, self._columns], block.gaps)
 
-    def resample(self, window: int, samples: Samples) -> Signal:
-        """X @ R: (channels, times), not yet whitened."""
-        return self._apply(samples, self._operators[window])
+    def resample(self, window: int, samples: Samples, begun: Begun = NOT_BEGUN) -> Signal:
+        """X @ R: (channels, times), not yet whitened. It is a sum over samples, so it can be `begun` early."""
+        return self._apply(samples, self._operators[window], begun)
 
     def noise(self, samples: Samples) -> Signal:
         """The final window at the rate at which the noise covariance is taken."""
@@ -76,8 +86,9 @@ class Preprocessor(Generic[T]):
         operator = time_operator(self.header.sfreq, self._before, self.lengths[window], sfreq, n_times)
         return torch.from_numpy(operator.T.copy())
 
-    def _apply(self, samples: Samples, operator: Tensor) -> Signal:
+    def _apply(self, samples: Samples, operator: Tensor, begun: Begun = NOT_BEGUN) -> Signal:
         # R ignores an offset, but float32 does not: 30 mV of it would cost 0.2% of error.
-        centred = self._centred[: len(samples)]
-        np.subtract(samples, 0.0 if self.header.preprocessed else samples[0], out=centred)
-        return linear(operator, torch.from_numpy(centred.T)).numpy().T.copy()
+        centred = self._centred[begun.done : len(samples)]
+        np.subtract(samples[begun.done :], 0.0 if self.header.preprocessed else samples[0], out=centred)
+        product = linear(operator[:, begun.done : len(samples)], torch.from_numpy(centred.T))
+        return np.asarray(np.add(product.numpy().T, begun.total, order="C"))

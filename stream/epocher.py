@@ -54,9 +54,11 @@ class Epocher(Generic[T]):
         """How many samples there must be in all before the next epoch is whole."""
         return self._open[0][0] if self._open else None
 
-    def due(self) -> set[int]:
-        """The windows that the next samples will complete first."""
-        return {entry[2] for entry in self._open[:3] if entry[0] == self._open[0][0]}
+    def due(self) -> Iterator[Epoch[T]]:
+        """What has come so far of the epochs that will be whole first."""
+        for stop, _, window, onset, trial in self._open[:3]:
+            if stop == self._open[0][0] and onset < self.n_samples < stop:
+                yield Epoch(trial, window, False, self._read(onset - self._before, self.n_samples))
 
     def mark(self, onset: int, trial: T) -> Drop[T] | None:
         """Open a trial at sample `onset`, or say at once why not."""
@@ -79,11 +81,6 @@ class Epocher(Generic[T]):
         for spans in (self._gaps, self._nans):
             while spans and spans[0].stop < self.n_samples - self._history:
                 spans.popleft()
-
-    def latest(self, window: int) -> Samples:
-        """About the newest samples, as many as `window` has, in no particular order."""
-        size = self._before + self._lengths[window]
-        return self._ring[max(self.n_samples % len(self._ring) - size, 0) :][:size]
 
     def flush(self, reason: str) -> list[Drop[T]]:
         """Give up every open trial."""
@@ -112,8 +109,9 @@ class Epocher(Generic[T]):
         final = window == len(self._lengths) - 1
         if not final:
             heapq.heappush(self._open, (onset + self._lengths[window + 1], order, window + 1, onset, trial))
-        at = start % len(self._ring)
-        samples = self._ring[at : at + stop - start]
-        if len(samples) < stop - start:
-            samples = np.concatenate((samples, self._ring[: stop - start - len(samples)]))
-        return Epoch(trial, window, final, samples)
+        return Epoch(trial, window, final, self._read(start, stop))
+
+    def _read(self, start: int, stop: int) -> Samples:
+        samples = self._ring[start % len(self._ring) :][: stop - start]
+        wrapped = stop - start - len(samples)
+        return np.concatenate((samples, self._ring[:wrapped])) if wrapped else samples

@@ -122,3 +122,21 @@ def test_the_python_api_gives_the_same_scores(decoder, recording, simulated):
         decoder.decode(epochs.copy().crop(0, 0.5))
     with pytest.raises(InputError, match="lacks 1 of the 63 channels needed: Oz"):
         decoder.decode(epochs.drop_channels("Oz"))
+
+
+def test_a_rehearsal_changes_no_answer_and_counts_nowhere(decoder, recording):
+    frontend, answerer, answers = Frontend(decoder.model), Answerer(decoder, 20), []
+    frontend.connect(recording.header, float)
+    for block in recording.blocks(37):
+        answers += [answerer.answer(ready).message for ready in frontend.push(block)]
+        for ready in frontend.rehearsal():
+            answerer.answer(ready)
+    expected = messages(decoder, replace(recording, session=None))
+    assert frontend.session.answered == 60
+    for ours, plain in zip(answers, expected, strict=True):
+        assert (ours.trial, ours.flags, ours.pooled and ours.pooled.repetitions) == (
+            plain.trial,
+            plain.flags,
+            plain.pooled and plain.pooled.repetitions,
+        )
+        assert [c.score for c in ours.top] == pytest.approx([c.score for c in plain.top], abs=1e-5)
