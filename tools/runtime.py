@@ -1,6 +1,5 @@
-"""How a live process starts, settles and stops."""
+"""How a live process starts and stops."""
 
-import gc
 import logging
 import signal
 import threading
@@ -31,16 +30,6 @@ def loading(publisher: Publisher) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
-
-
-def settle(threads: int) -> None:
-    """Call once everything is loaded. NumPy gets one thread, or its pool would fight torch's."""
-    import torch
-    from threadpoolctl import threadpool_limits
-
-    threadpool_limits(1, "blas")
-    torch.set_num_threads(threads)
-    gc.freeze()  # a full collection over torch's modules takes 100 ms
 
 
 @contextmanager

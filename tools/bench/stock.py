@@ -19,7 +19,7 @@ from cogstream.stream.messages import Candidate, Concepts
 from cogstream.stream.publisher import publishing
 from cogstream.tools.bench.models import StockExperts
 from cogstream.tools.bench.timing import interleaved
-from cogstream.tools.runtime import settle
+from cogstream.tools.threads import settle
 
 
 def _fastest_threads(experts: StockExperts, shape: tuple[int, int]) -> int:

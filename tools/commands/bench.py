@@ -23,6 +23,10 @@ def bench(
     import json
     from dataclasses import asdict
 
+    from cogstream.tools.threads import tune_torch
+
+    tune_torch()  # the stock pipeline gets whatever `serve` gets
+
     import torch
     from threadpoolctl import threadpool_limits
 

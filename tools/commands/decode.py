@@ -40,7 +40,7 @@ def decode(
     from cogstream.decoder.frontend import Frontend
     from cogstream.decoder.picture_settings import PictureSettings
     from cogstream.stream.messages import Sequencer, to_json
-    from cogstream.tools.runtime import settle
+    from cogstream.tools.threads import settle
 
     loaded = load(model, gallery, device)
     settings = PictureSettings(

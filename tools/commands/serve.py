@@ -1,4 +1,3 @@
-import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
@@ -43,10 +42,10 @@ def serve(
     from cogstream.stream.publisher import publishing
     from cogstream.stream.recorder import Recorder
     from cogstream.stream.search import Wanted
-    from cogstream.tools.runtime import loading, settle, stop_signals
+    from cogstream.tools.runtime import loading, stop_signals
+    from cogstream.tools.threads import settle, tune_torch
 
-    # torch's idle threads spin for 5 ms by default, and keep LSL's and ZeroMQ's from a core meanwhile.
-    os.environ.setdefault("GOMP_SPINCOUNT", "40000")
+    tune_torch()
     lsl.library()
     recorder = Recorder(record) if record else None
     with suppress(KeyboardInterrupt), publishing(bind, keys) as publisher, ExitStack() as stack:
