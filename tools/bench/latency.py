@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from importlib.util import find_spec
 
 import numpy as np
 
+from cogstream.stream.errors import InputError
 from cogstream.tools.bench.models import random_model
 from cogstream.tools.bench.rig import Entry, run, serve_command, stock_command
 from cogstream.tools.bench.timing import Row
@@ -17,6 +19,8 @@ _UNPOOLED = serve_command("--pool", 0, "--device", "cpu")
 
 def bench_latency(seconds: float) -> Iterator[Row]:
     """The stock pipeline does not pool repetitions, so ours is compared with `--pool 0`, then timed with pooling."""
+    if find_spec("mne_lsl") is None:
+        raise InputError("The stock pipeline needs mne-lsl. Install cogstream with its `bench` extra.")
     turns = math.ceil(seconds / _TURN)
     load, for_paper, for_live = Load(seconds / turns, turns), random_model("paper"), random_model("live")
     stock, paper, live, pooling = run(
