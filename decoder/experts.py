@@ -67,7 +67,6 @@ class Adapter(nn.Module):
 
     def __init__(self, dim: int, rank: int) -> None:
         super().__init__()
-        self.rank = rank
         self.register_buffer("centre", torch.zeros(dim))
         self.residual: nn.Module | None = None
         if rank:

@@ -44,6 +44,11 @@ class Stimuli:
         """The row of each id, spelled as a parsed marker is: the picture `017` is announced by the marker `17`."""
         return {parse(id_).id: row for row, id_ in enumerate(self.ids)}
 
+    @property
+    def concept_of(self) -> dict[str, str]:
+        """The concept of each id, spelled as in `rows`."""
+        return {id_: self.concepts[row] for id_, row in self.rows.items()}
+
     @classmethod
     def from_classes(cls, names: Sequence[str]) -> "Stimuli":
         return cls(names, names, {CLASS: np.eye(len(names), dtype=np.float32)})

@@ -11,6 +11,7 @@ import pytest
 from live import COGSTREAM
 
 from cogstream.stream.messages import Candidate, Concepts, Dropped, Shown, Status
+from cogstream.tools.threads import in_background
 
 ANY_PORT = "tcp://127.0.0.1:*"
 HOSTILE = "<img src=x onerror=window.hacked=1>"
@@ -108,10 +109,5 @@ def repeating(publisher, *messages):
             for message in messages:
                 publisher.publish(message)
 
-    thread = threading.Thread(target=repeat)
-    thread.start()
-    try:
+    with in_background(repeat, stop.set):
         yield
-    finally:
-        stop.set()
-        thread.join()

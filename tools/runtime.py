@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from cogstream.stream.messages import Status
 from cogstream.stream.publisher import Publisher
+from cogstream.tools.threads import in_background
 
 log = logging.getLogger(__name__)
 
@@ -23,13 +24,8 @@ def loading(publisher: Publisher) -> Iterator[None]:
             done.wait(1)
 
     log.info("Loading. Publishing on %s", publisher.endpoint)
-    thread = threading.Thread(target=beat)
-    thread.start()
-    try:
+    with in_background(beat, done.set):
         yield
-    finally:
-        done.set()
-        thread.join()
 
 
 @contextmanager

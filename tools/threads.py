@@ -1,7 +1,10 @@
-"""Threads and memory, set for a process that answers one trial at a time."""
+"""The threads of a process that answers one trial at a time: torch's, NumPy's and its own."""
 
 import gc
 import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 
 def tune_torch() -> None:
@@ -18,3 +21,15 @@ def settle(threads: int) -> None:
     threadpool_limits(1, "blas")
     torch.set_num_threads(threads)
     gc.freeze()  # a full collection over torch's modules takes 100 ms
+
+
+@contextmanager
+def in_background(run: Callable[[], None], stop: Callable[[], None]) -> Iterator[None]:
+    """Call `run` in a thread for the length of the block; `stop` must make it return."""
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop()
+        thread.join()

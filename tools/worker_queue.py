@@ -15,6 +15,7 @@ import zmq
 from cogstream.decoder.job import Job, Vectors
 from cogstream.stream.sockets import Socket, listen
 from cogstream.tools import worker_protocol as protocol
+from cogstream.tools.threads import in_background
 from cogstream.tools.worker_protocol import Hello, Ping, Refusal, Result, Task
 
 log = logging.getLogger(__name__)
@@ -105,10 +106,5 @@ class Queue:
 def queueing(endpoint: str, keys: Path | None, fingerprint: str, size: int, finish: Finish) -> Iterator[Queue]:
     with listen(zmq.ROUTER, endpoint, keys) as socket:
         queue = Queue(socket, fingerprint, size, finish)
-        thread = threading.Thread(target=queue.run, daemon=True)
-        thread.start()
-        try:
+        with in_background(queue.run, queue.stop):
             yield queue
-        finally:
-            queue.stop()
-            thread.join()

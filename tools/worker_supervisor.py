@@ -19,6 +19,7 @@ import msgspec
 
 from cogstream.decoder.picture_settings import PictureSettings
 from cogstream.stream.errors import InputError
+from cogstream.tools.threads import in_background
 
 log = logging.getLogger(__name__)
 
@@ -105,13 +106,8 @@ class Supervisor:
 @contextmanager
 def supervising(assignment: Assignment) -> Iterator[Supervisor]:
     supervisor = Supervisor(assignment)
-    thread = threading.Thread(target=supervisor.run, daemon=True)
-    thread.start()
-    try:
+    with in_background(supervisor.run, supervisor.stop):
         yield supervisor
-    finally:
-        supervisor.stop()
-        thread.join()
 
 
 def supervise(assignment: Assignment) -> None:

@@ -35,7 +35,7 @@ PriorKind = Literal["diffusion", "direct", "none"]
 
 MIN_TRIALS = 30
 MAX_CLASSES = 500
-NETWORK_FROM = 3000  # trials of stimuli, or a third of those of classes; with fewer, `live` cross-validates its views
+NETWORK_FROM = 3000  # trials (three times as many for classes); with fewer, `live` cross-validates its views
 
 
 def fit(
@@ -58,7 +58,7 @@ def fit(
     _check(stimuli, preset, prior)
     with threadpool_limits(1, "blas"):  # NumPy's pool would fight torch's
         trials = collect(as_recordings(recordings, "train"), preset, stimuli is not None, events)
-        concepts = {id_: stimuli.concepts[row] for id_, row in stimuli.rows.items()} if stimuli else None
+        concepts = stimuli.concept_of if stimuli else None
         shown, usable, rows = _match(trials, stimuli)
         design = _checked(check_design(trials.runs, seed, concepts), allow_confounded)
         with torch.random.fork_rng(range(torch.cuda.device_count() if chosen_device.type == "cuda" else 0)):

@@ -31,7 +31,7 @@ class Trial(NamedTuple):
 class Sample:
     def __init__(self, events: str | None, stimuli: Stimuli | None, rng: np.random.Generator) -> None:
         self.stimuli = stimuli
-        self.concepts = {id_: stimuli.concepts[row] for id_, row in stimuli.rows.items()} if stimuli else {}
+        self.concepts = stimuli.concept_of if stimuli else {}
         self.runs: list[Run] = []
         self.subjects: list[str | None] = []
         self.trials: list[Trial] = []
