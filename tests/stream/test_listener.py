@@ -53,10 +53,13 @@ def test_every_fault_once_and_then_markers_on_another_clock():
     assert {outcome for outcome in cutter.finish()[0].values() if isinstance(outcome, str)} >= {"gap", "nan"}
 
     markers.push_sample(["unix"], time.time())
+    deadline = time.monotonic() + 30
+    while not listener._markers.available():  # it has a connection of its own, which the samples could overtake
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
     for k in range(1, 30):
         eeg.push_chunk(np.zeros((5, 2)), stamps[-1] + k / 50)
-        for block in listener.poll(0):
-            cutter.take(block)
+    listen(listener, cutter.take, lambda: len(cutter.outcomes) > len(schedule.onsets()))
     assert cutter.outcomes[-1] == ("unix", "clock") and "different clocks" in listener.warnings[0]
     assert not [event for block in listener.close() for event in block.events]
 
