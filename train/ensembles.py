@@ -63,8 +63,8 @@ def with_everyone_fitted(data: TrainingSet) -> TrainingSet:
 
 
 @torch.no_grad()
-def for_new_people(kept: Fitted, tested: Fitted, data: TrainingSet) -> Ensemble:
-    """The `kept` experts, which have seen everyone, with the probabilities that the `tested` ones earn on new people.
+def calibrated_by(kept: Fitted, tested: Fitted, data: TrainingSet) -> Ensemble:
+    """The `kept` experts, which have seen the held-out trials, with the probabilities that the `tested` earn on them.
 
     The two are fitted apart, so the tested outputs are first brought to the scale of the kept ones.
     """

@@ -22,8 +22,10 @@ from cogstream.stream.errors import InputError
 from cogstream.stream.readers import Given, read_recordings
 from cogstream.train.assessment import assess
 from cogstream.train.audit.design import Run, check_design
-from cogstream.train.ensembles import calibrated, fit_experts, for_new_people, of_each_person, with_everyone_fitted
+from cogstream.train.ensembles import calibrated, calibrated_by, fit_experts, of_each_person, with_everyone_fitted
+from cogstream.train.experts.paper import has_few_trials_of_classes
 from cogstream.train.experts.training_set import TrainingSet
+from cogstream.train.experts.tuning import tune_on_all_trials
 from cogstream.train.labelling import Labelled, choose_labelling, match
 from cogstream.train.people import People
 from cogstream.train.prior_trials import priors_for
@@ -130,9 +132,9 @@ def _fit(trials: Trials, labelled: Labelled, people: People, data: TrainingSet, 
     if people.are_several and not data.split.cross_validated:  # or else the held-out people would be lost to it
         kept_data = with_everyone_fitted(data)
         kept = fit_experts(kept_data, settings.preset)
-        ensemble = for_new_people(kept, tested, data)
-    else:
-        ensemble = calibrated(tested, data)
+    if settings.preset == "paper" and has_few_trials_of_classes(kept_data):  # too few to spare any
+        kept = tune_on_all_trials(kept, kept_data)
+    ensemble = calibrated(tested, data) if kept is tested else calibrated_by(kept, tested, data)
     if people.are_several and data.has_classes and data.split.cross_validated:
         personal = dict(of_each_person(tested, data, people.names))
     priors = priors_for(kept, kept_data, settings)

@@ -52,6 +52,16 @@ class Split:
         return len(self.folds) > 1
 
     @property
+    def holds_out(self) -> bool:
+        return len(self.choose) > 0
+
+    def with_all_fitted(self) -> "Split":
+        """No trial is left to choose or calibrate on."""
+        everything = torch.arange(len(self.groups.runs))
+        nothing = everything[:0]
+        return replace(self, folds=[Fold(everything, nothing)], choose=nothing, calibrate=nothing)
+
+    @property
     def held_out(self) -> str:
         """What is held out, in words."""
         return "people and concepts" if self.by == "concepts" and count(self.groups.people) > 1 else self.by

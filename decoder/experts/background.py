@@ -85,6 +85,11 @@ class Background:
         patterns = torch.cholesky_solve(white.permute(2, 1, 0), torch.linalg.cholesky(self.spectral))
         return patterns.permute(2, 1, 0)
 
+    def unwhiten(self, white: Tensor) -> Tensor:
+        """The inverse of `whiten`, for what lies under `TOP_HZ`."""
+        unmixed: Tensor = torch.linalg.solve(self.spatial, self.as_patterns(white) @ torch.linalg.pinv(self.temporal))
+        return unmixed
+
 
 def trial_weights(epochs: Tensor) -> Tensor:
     """The inverse of each trial's energy, with a mean of 1.

@@ -19,9 +19,10 @@ from cogstream.decoder.experts.paper import PaperExpert
 from cogstream.decoder.experts.paper.batched import BatchedEncoders, encode
 from cogstream.decoder.experts.paper.encoder import Encoder
 from cogstream.train.experts.loss import contrastive_loss
-from cogstream.train.experts.remixing import Remixer
+from cogstream.train.experts.remixing import Remixer, class_responses, mean_responses
 from cogstream.train.experts.trainer import BATCH, EPOCHS, Batch, Trainer
 from cogstream.train.experts.training_set import Fitted, TrainingSet, by_mean_signal
+from cogstream.train.presets import WINDOWS
 
 LEARNING_RATE = 3e-4
 
@@ -49,6 +50,11 @@ class Schedule:
         return cls(n_batches, epochs, has_few_trials=n_fitted < _FEW_TRIALS)
 
 
+def has_few_trials_of_classes(data: TrainingSet) -> bool:
+    """Whether this is a lab's calibration, which is furthest from what the paper's recipe was made for."""
+    return data.has_classes and len(data.split.folds[0].fitted) < _FEW_TRIALS
+
+
 def fit_paper(data: TrainingSet, start: tuple[Blend, Adapters] | None = None) -> Fitted:
     """Train new networks, or copies of `start`, which are a `paper` model's for the same channels and targets."""
     eeg, trials = data.signals[0], data.split.folds[0].fitted
@@ -56,18 +62,20 @@ def fit_paper(data: TrainingSet, start: tuple[Blend, Adapters] | None = None) ->
     batched = batched_form(blend.requires_grad_())
     trainer = Trainer([batched], adapters.requires_grad_(), data)
     schedule = Schedule.of(len(trials), data.epochs)
-    steadied = schedule.has_few_trials and data.has_classes
-    remixer = Remixer(eeg, data.rows, trials, _JITTER if steadied else 0) if schedule.has_few_trials else None
-    averaged_steps = round(_AVERAGED * schedule.epochs * schedule.n_batches) if steadied else 1
+    remixer = _remixer(data) if schedule.has_few_trials else None
+    is_small = has_few_trials_of_classes(data)
+    averaged_steps = round(_AVERAGED * schedule.epochs * schedule.n_batches) if is_small else 1
+    unseen_prior = data.log_prior.to(data.device) if is_small else 0.0  # balanced batches show no class frequencies
 
     def batches() -> Iterator[Batch]:
-        for batch in trials[torch.randperm(len(trials))].tensor_split(schedule.n_batches):
+        order = _balanced(data.rows[trials]) if is_small else torch.randperm(len(trials))
+        for batch in trials[order].tensor_split(schedule.n_batches):
             yield [remixer(batch) if remixer else eeg[batch]], data.rows[batch]
 
     def backward(signals: list[Tensor], rows: Tensor) -> None:
         for modality, embeddings in _one_at_a_time(blend, signals[0]):
             if data.has_classes:
-                loss = functional.cross_entropy(embeddings, rows)
+                loss = functional.cross_entropy(embeddings - unseen_prior, rows)
             else:
                 targets = adapters({modality: trainer.targets[modality][rows]})[modality]
                 loss = contrastive_loss(embeddings, targets, rows)
@@ -78,6 +86,19 @@ def fit_paper(data: TrainingSet, start: tuple[Blend, Adapters] | None = None) ->
     held_out = by_mean_signal(batched.to(data.device), eeg)
     log_prior = tuple(data.log_prior.tolist()) if data.has_classes else ()
     return Fitted([blend.eval()], adapters, [held_out], "signals", {"epoch": epoch}, log_prior)
+
+
+def _remixer(data: TrainingSet) -> Remixer:
+    eeg, trials = data.signals[0], data.split.folds[0].fitted
+    fitted = eeg[trials], data.rows[trials], len(data.log_prior)
+    if data.has_classes:
+        return Remixer(eeg, data.rows, trials, class_responses(*fitted, WINDOWS["paper"].sfreq), _JITTER)
+    return Remixer(eeg, data.rows, trials, mean_responses(*fitted))
+
+
+def _balanced(labels: Tensor) -> Tensor:
+    """As many places in `labels` as it has, drawn so that every class is as likely."""
+    return torch.multinomial(1 / torch.bincount(labels)[labels], len(labels), replacement=True)
 
 
 def untrained(data: TrainingSet) -> tuple[Blend, Adapters]:

@@ -1,4 +1,4 @@
-"""Training networks by gradient descent. The epoch that does best on held-out trials is kept."""
+"""Training networks by gradient descent. The epoch that does best on held-out trials is kept, or with none the last."""
 
 import copy
 import math
@@ -55,8 +55,9 @@ class Trainer:
                 optimiser.step()
                 if mean is not None:
                     mean.update_parameters(self.networks)
-            loss = self._held_out_loss(judged)
-            if loss < least_loss:
+            if not self._data.split.holds_out:
+                kept_epoch, kept_state = epoch, judged.state_dict()
+            elif (loss := self._held_out_loss(judged)) < least_loss:
                 least_loss, kept_epoch, kept_state = loss, epoch, copy.deepcopy(judged.state_dict())
             elif epoch - kept_epoch >= patience:
                 break

@@ -1,4 +1,4 @@
-"""Fine-tunes the networks of an earlier picture model on this person's trials."""
+"""Trains networks further: an earlier model's on this person's trials, or a new one's on those that it held out."""
 
 import copy
 import math
@@ -12,7 +12,7 @@ from cogstream.decoder.blend import Blend, Member
 from cogstream.decoder.experts.protocol import Expert
 from cogstream.decoder.remapping import RemappedExpert
 from cogstream.train.experts.loss import info_nce
-from cogstream.train.experts.paper import fit_paper
+from cogstream.train.experts.paper import Schedule, fit_paper
 from cogstream.train.experts.training_set import (
     Fitted,
     HeldOut,
@@ -80,3 +80,14 @@ def tune_paper(data: TrainingSet, start: Start) -> Fitted:
     tuned = fitted.blends[0].cpu()
     remapped = RemappedExpert.of(tuned.members[0].expert, expert.mixing, expert.config["n_times"])
     return replace(fitted, blends=[tuned.with_members([Member(remapped, name)])])
+
+
+def tune_on_all_trials(fitted: Fitted, data: TrainingSet) -> Fitted:
+    """A copy of the `paper` network `fitted`, trained on for half its schedule with no trial held out.
+
+    Its `held_out` stays that of `fitted`, since the copy has seen every trial.
+    """
+    epochs = math.ceil(Schedule.of(len(data.rows), data.epochs).epochs / 2)
+    everything = replace(data, split=data.split.with_all_fitted(), epochs=epochs)
+    tuned = tune_paper(everything, Start("", fitted.blends, fitted.adapters))
+    return replace(fitted, blends=tuned.blends, adapters=tuned.adapters)

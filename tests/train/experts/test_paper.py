@@ -7,9 +7,11 @@ from fake_gpu import CUDA, fake_gpu
 
 from cogstream.decoder.stimuli import CLASS
 from cogstream.train import evaluate, fit
+from cogstream.train.ensembles import calibrated_by
 from cogstream.train.experts.paper import Schedule, fit_paper, untrained
-from cogstream.train.experts.remixing import Remixer
+from cogstream.train.experts.remixing import Remixer, class_responses, mean_responses
 from cogstream.train.experts.training_set import TrainingSet
+from cogstream.train.experts.tuning import tune_on_all_trials
 from cogstream.train.splits import split_trials
 
 
@@ -43,17 +45,28 @@ def test_remixing_keeps_means_and_covariance_and_reads_no_held_out_trial():
     eeg = mixing @ torch.randn(9000, 2, 1) + 5 * rows[:, None, None]
     eeg[8000:] = torch.nan
     trials = torch.arange(8000)
-    remixed = Remixer(eeg, rows, trials)(trials)[..., 0]
+    remixed = Remixer(eeg, rows, trials, mean_responses(eeg[trials], rows[trials], 2))(trials)[..., 0]
     for row in (0, 1):
         torch.testing.assert_close(remixed[row::2].mean(0), torch.full((2,), 5.0 * row), atol=0.15, rtol=0)
         torch.testing.assert_close(remixed[row::2].T.cov(), mixing @ mixing.T, atol=0.1, rtol=0.1)
     assert (remixed - eeg[:8000, :, 0]).std() > 1
 
 
+def test_a_class_response_from_few_trials_is_far_nearer_the_truth_than_their_mean():
+    torch.manual_seed(0)
+    labels = (torch.arange(240) % 6 == 0).long()
+    response = torch.outer(torch.randn(12), (-(((torch.arange(250) - 75) / 15) ** 2)).exp())
+    mixing = torch.randn(12, 12)
+    eeg = mixing @ (torch.randn(240, 12, 250) + labels[:, None, None] * response)
+    shrunk, plain = class_responses(eeg, labels, 2, 250.0), mean_responses(eeg, labels, 2)
+    errors = [(each[1] - each[0] - mixing @ response).norm() for each in (shrunk, plain)]
+    assert errors[0] < 0.25 * errors[1]
+
+
 def test_jitter_moves_a_response_by_that_much_at_most():
     torch.manual_seed(0)
     trials, pulses = torch.arange(2), torch.eye(20)[10].expand(2, 1, 20)
-    remixer = Remixer(pulses, torch.zeros_like(trials), trials, jitter=2)
+    remixer = Remixer(pulses, torch.zeros_like(trials), trials, pulses[:1], jitter=2)
     assert {int(remixer(trials)[0].argmax()) for _ in range(50)} == {8, 9, 10, 11, 12}
 
 
@@ -82,6 +95,29 @@ def test_classes_start_from_their_frequencies():
     torch.testing.assert_close(p[0], torch.tensor([0.5, 0.25, 0.25]))
 
 
+def test_balanced_batches_leave_the_frequencies_in_the_scores(monkeypatch):
+    monkeypatch.setattr("cogstream.train.experts.paper.LEARNING_RATE", 3e-3)
+    data = planted({CLASS: torch.eye(3)}, epochs=1)
+    data = replace(data, signals=[torch.randn_like(data.signals[0])], split=data.split.with_all_fitted(), epochs=8)
+    p = fit_paper(data).blends[0](torch.randn(200, 3, 75))[CLASS].softmax(1).mean(0)
+    torch.testing.assert_close(p, torch.tensor([0.5, 0.25, 0.25]), atol=0.1, rtol=0)
+
+
+def test_the_kept_network_learns_from_held_out_trials_and_never_answers_for_them():
+    data = planted({CLASS: torch.eye(3)}, epochs=1)
+    held_out = data.split.folds[0].held_out
+    tested = fit_paper(data)
+    before = tested.held_out[0](held_out[:, None])[CLASS]
+    relabelled = replace(data, rows=data.rows.index_fill(0, held_out, 0))
+    heads = []
+    for each in (data, relabelled):
+        torch.manual_seed(0)
+        kept = tune_on_all_trials(tested, each)
+        assert torch.equal(kept.held_out[0](held_out[:, None])[CLASS], before)
+        heads.append(kept.blends[0].heads.weight)
+    assert not torch.allclose(*heads)
+
+
 def test_the_kept_weights_of_a_small_class_model_are_a_running_mean(monkeypatch):
     monkeypatch.setattr("cogstream.train.experts.paper._AVERAGED", 0)
     last = fit_paper(planted({CLASS: torch.eye(3)}, epochs=1)).blends[0].heads.weight
@@ -93,7 +129,9 @@ def test_the_kept_weights_of_a_small_class_model_are_a_running_mean(monkeypatch)
 def test_a_class_model_trains_on_the_gpu():
     with fake_gpu() as gpu:
         data = replace(planted({CLASS: torch.eye(3)}, epochs=3), device=CUDA)
-        assert fit_paper(data).held_out[0](data.split.calibrate[:, None])[CLASS].isfinite().all()
+        tested = fit_paper(data)
+        assert tested.held_out[0](data.split.calibrate[:, None])[CLASS].isfinite().all()
+        assert all(calibrated_by(tune_on_all_trials(tested, data), tested, data).fusions[0][0].scales[0])
     assert gpu.peak > 10_000
 
 
