@@ -65,7 +65,20 @@ def test_every_method_finds_the_response(folder, monkeypatch):
     assert list(row.aucs) == ["live", "LDA", "xDAWN", "EEGNet"] and min(row.means.values()) > 0.75
     assert row.lead == pytest.approx(row.means["live"] - max(np.mean(row.aucs[m]) for m in list(row.aucs)[1:]))
     assert len(comparison.line(row)) == len(comparison.heading(row).partition("\n")[0])
-    assert json.loads(comparison.json_line(row))["sessions"] == ["sub-01/ses-01", "sub-01/ses-02"]
+    assert set(json.loads(comparison.json_line(row))["sessions"]) == {"sub-01/ses-01", "sub-01/ses-02"}
+
+
+@pytest.mark.parametrize("setting", [WITHIN_A_DAY, ACROSS_PEOPLE])
+def test_a_session_is_calibrated_from_each_of_its_runs_in_turn(sessions, setting):
+    splits = [split for split in splits_of(sessions, setting, 90) if split.session == "sub-02/ses-01"]
+    assert [split.own[0].samples[0] for split in splits] == [run.samples[0] for run in sessions["sub-02/ses-01"]]
+
+
+def test_the_error_of_a_lead_counts_sessions_and_not_their_splits():
+    aucs = {"live": [0.7, 0.9, 0.6, 0.6], "LDA": [0.9, 0.5, 0.5, 0.3], "xDAWN": [0.7, 0.7, 0.7, 0.7]}
+    row = comparison.Comparison(ACROSS_DAYS, 90, ["a", "a", "b", "b"], aucs, simulated=False)
+    assert (row.lead, row.lead_error) == pytest.approx((0, 0.1))
+    assert comparison.Comparison(ACROSS_DAYS, 90, ["a"] * 4, aucs, simulated=False).lead_error is None
 
 
 def test_recordings_that_are_too_short_are_refused(tmp_path):

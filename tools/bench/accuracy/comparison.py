@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cogstream.decoder import load
 from cogstream.decoder.model import Model
@@ -37,8 +38,22 @@ class Comparison:
     @property
     def lead(self) -> float:
         """How far `live` is ahead of the best peer."""
+        return float(self._leads().mean())
+
+    @property
+    def lead_error(self) -> float | None:
+        """Its standard error, from the spread between sessions, since one session's splits share their trials."""
+        leads, sessions = self._leads(), np.array(self.sessions)
+        of_sessions = [leads[sessions == session].mean() for session in np.unique(sessions)]
+        if len(of_sessions) < 2:
+            return None
+        return float(np.std(of_sessions, ddof=1) / np.sqrt(len(of_sessions)))
+
+    def _leads(self) -> NDArray[np.float64]:
+        """In each split, over the peer with the best mean."""
         means = self.means
-        return means.pop(OURS) - max(means.values())
+        best = max((method for method in means if method != OURS), key=lambda peer: means[peer])
+        return np.subtract(self.aucs[OURS], self.aucs[best], dtype=np.float64)
 
 
 def compare(folder: str | Path) -> Iterator[Comparison]:
@@ -96,18 +111,19 @@ def _test_peers(split: TrainAndTest, examined: Examined) -> dict[str, float]:
 
 def heading(row: Comparison) -> str:
     """The head of a Markdown table, whose first line is to be `row`."""
-    titles = _cells("setting", "trials", "sessions", *row.aucs, "lead")
+    titles = _cells("setting", "trials", "sessions", *row.aucs, "lead", "error")
     return f"{titles}\n{''.join(letter if letter == '|' else '-' for letter in titles)}"
 
 
 def line(row: Comparison) -> str:
     aucs = (f"{auc:.3f}" for auc in row.means.values())
-    cells = _cells(row.setting, str(row.trials), str(len(set(row.sessions))), *aucs, f"{row.lead:+.3f}")
+    error = "" if row.lead_error is None else f"{row.lead_error:.3f}"
+    cells = _cells(row.setting, str(row.trials), str(len(set(row.sessions))), *aucs, f"{row.lead:+.3f}", error)
     return f"{cells} simulated" if row.simulated else cells
 
 
 def json_line(row: Comparison) -> str:
-    return json.dumps(asdict(row) | {"means": row.means, "lead": row.lead})
+    return json.dumps(asdict(row) | {"means": row.means, "lead": row.lead, "lead_error": row.lead_error})
 
 
 def _cells(setting: str, *figures: str) -> str:

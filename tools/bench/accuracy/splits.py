@@ -12,7 +12,7 @@ WITHIN_A_DAY, ACROSS_DAYS, ACROSS_PEOPLE = "within a day", "across days", "acros
 # How many trials of the session that is tested may be learned from.
 SIZES = {WITHIN_A_DAY: (90, 180, 360, 720), ACROSS_DAYS: (0, 90, 180), ACROSS_PEOPLE: (0, 90, 180)}
 
-_REPEATS = 3  # within a day, each from another run on
+_REPEATS = 3  # calibrations of a session, each from another run on
 _LEAST_OF_A_CLASS = 5  # trials on either side
 
 Sessions = Mapping[str, Sequence[CutRun]]
@@ -31,7 +31,7 @@ def splits_of(sessions: Sessions, setting: str, size: int) -> Iterator[TrainAndT
         earlier = _earlier(sessions, session, setting)
         if setting != WITHIN_A_DAY and not earlier:
             continue
-        repeats = min(_REPEATS, len(runs)) if setting == WITHIN_A_DAY else 1
+        repeats = min(_REPEATS, len(runs))
         for repeat in range(repeats):
             first = repeat * len(runs) // repeats
             rotated = [*runs[first:], *runs[:first]]
