@@ -88,8 +88,9 @@ class FakeGPU(TorchFunctionMode):
             name = function.__self__.__name__
         if name in ("to", "cuda", "cpu", "type_as"):
             return self._move(name, *args, **kwargs)
-        if name == "__deepcopy__" and self.holds(args[0]):
-            return self._take(function(*args, **kwargs))
+        if name == "__deepcopy__":  # its second argument holds whatever was copied before, from any device
+            copied = function(*args, **kwargs)
+            return self._take(copied) if self.holds(args[0]) else copied
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
         on_gpu, named = any(map(self.holds, tensors)), kwargs.get("device")
         if _is_cuda(named) and name != "_parse_to":
