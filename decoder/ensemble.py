@@ -9,6 +9,7 @@ from torch import Tensor
 from cogstream.decoder.adapters import Dims
 from cogstream.decoder.blend import Blend
 from cogstream.decoder.confidence import Accumulation, Fusion
+from cogstream.decoder.mean_response import MeanResponse
 from cogstream.decoder.names import prefixed, under
 
 
@@ -19,6 +20,7 @@ class Ensemble(NamedTuple):
     fusions: list[list[Fusion]]
     log_prior: tuple[float, ...]
     accumulation: Accumulation
+    mean_response: MeanResponse | None
 
     def describe(self) -> dict[str, Any]:
         """All but the weights, as JSON values."""
@@ -27,16 +29,20 @@ class Ensemble(NamedTuple):
             "fusions": [[asdict(fusion) for fusion in window] for window in self.fusions],
             "log_prior": self.log_prior,
             "accumulation": asdict(self.accumulation),
+            "mean_response_trials": self.mean_response.trials if self.mean_response else None,
         }
 
     def tensors(self) -> dict[str, Tensor]:
         tensors: dict[str, Tensor] = {}
         for window, blend in enumerate(self.blends):
             tensors |= prefixed(f"experts/{window}/", blend.tensors())
+        if self.mean_response:
+            tensors["mean-response"] = self.mean_response.wave
         return tensors
 
     @classmethod
     def restore(cls, described: Mapping[str, Any], dims: Dims, tensors: Mapping[str, Tensor]) -> "Ensemble":
+        wave = tensors.get("mean-response")
         return cls(
             blends=[
                 Blend.restore(members, dims, under(f"experts/{window}/", tensors))
@@ -45,4 +51,5 @@ class Ensemble(NamedTuple):
             fusions=[[Fusion(**fusion) for fusion in window] for window in described["fusions"]],
             log_prior=tuple(described["log_prior"]),
             accumulation=Accumulation(**described["accumulation"]),
+            mean_response=None if wave is None else MeanResponse(wave, described["mean_response_trials"]),
         )

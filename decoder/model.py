@@ -18,6 +18,7 @@ from cogstream.decoder.contract import Contract
 from cogstream.decoder.ensemble import Ensemble
 from cogstream.decoder.experts.own import OwnExpert, as_sources
 from cogstream.decoder.inheritance import SeenTrials
+from cogstream.decoder.mean_response import MeanResponse
 from cogstream.decoder.migration import from_format_1
 from cogstream.decoder.names import prefixed, under
 from cogstream.decoder.pictures.prior import Priors
@@ -54,13 +55,14 @@ class Model:
     plain_covariances: dict[str, Matrix] = field(default_factory=dict)  # `covariances` without shrinkage
     log_prior: tuple[float, ...] = ()  # the part of each class's score that is only its frequency in training
     accumulation: Accumulation = field(default_factory=Accumulation)
+    mean_response: MeanResponse | None = None  # of a `live` class model's training trials
     also_seen: dict[str, str] = field(default_factory=dict)  # id -> concept, of pictures learned from beyond `stimuli`
     inherited: list[SeenTrials] = field(default_factory=list)  # trials whose prints cannot join `fingerprints`
     people: dict[str, Ensemble] = field(default_factory=dict)  # of a class model of several people: each one's own
 
     @property
     def ensemble(self) -> Ensemble:
-        return Ensemble(self.blends, self.fusions, self.log_prior, self.accumulation)
+        return Ensemble(self.blends, self.fusions, self.log_prior, self.accumulation, self.mean_response)
 
     def of_person(self, session: str | None) -> "Model":
         """The model for a signal from `session`: with that person's own experts if it has them, or else as it is."""

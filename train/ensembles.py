@@ -34,7 +34,8 @@ def calibrated(fitted: Fitted, data: TrainingSet) -> Ensemble:
     targets = fitted.adapters(data.targets)
     fusions = [fit_fusions(held_out, data, targets) for held_out in track(fitted.held_out, "Calibrating")]
     accumulation = fit_accumulation(fitted.held_out[-1], data, targets, fusions[-1][-1], fitted.log_prior)
-    return Ensemble([blend.cpu() for blend in fitted.blends], fusions, fitted.log_prior, accumulation)
+    blends = [blend.cpu() for blend in fitted.blends]
+    return Ensemble(blends, fusions, fitted.log_prior, accumulation, fitted.mean_response)
 
 
 def of_each_person(shared: Fitted, data: TrainingSet, names: Sequence[str]) -> Iterator[tuple[str, Ensemble]]:

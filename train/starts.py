@@ -16,7 +16,7 @@ from cogstream.decoder.blend import Blend, Member
 from cogstream.decoder.contract import Contract
 from cogstream.decoder.experts.own import OwnExpert
 from cogstream.decoder.inheritance import SeenTrials, gathered
-from cogstream.decoder.model import POOLED, UNNAMED, Model, subject_of
+from cogstream.decoder.model import POOLED, Model, subject_of
 from cogstream.decoder.preprocessing.fingerprints import count_known
 from cogstream.decoder.preprocessing.repair import Cleaner
 from cogstream.decoder.preprocessing.whitening import Matrix
@@ -105,9 +105,10 @@ def translate(starts: Sequence[Earlier], trials: Trials, stimuli: Stimuli) -> It
         knows_person = person in model.people and not others
         for version, rows in itertools.product([model, model.of_person(person)] if knows_person else [model], orders):
             blends = [_blend(version, ms, trials.contract, mixing) for ms in trials.contract.windows_ms]
-            is_theirs = version is not model or model.training.get("people") == [person]
-            is_likely = is_theirs and not others and person != UNNAMED and _worked_for(version, stimuli)
-            yield Start(name, [_with_outputs(blend, rows, stimuli) for blend in blends], is_likely=is_likely)
+            response = None
+            if version.mean_response and _worked_for(version, stimuli):
+                response = version.mean_response.remapped(mixing, trials.signals[-1].shape[2])
+            yield Start(name, [_with_outputs(blend, rows, stimuli) for blend in blends], mean_response=response)
 
 
 def _worked_for(model: Model, stimuli: Stimuli) -> bool:

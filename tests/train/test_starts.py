@@ -43,6 +43,11 @@ def today():
     return calibration, person.run(300), quickly(calibration)
 
 
+@pytest.fixture(scope="module")
+def real_start(data):
+    return quickly([renamed(run, {"standard": "1", "target": "2"}) for run in read_recordings(data / "oddball")])
+
+
 def test_another_day_helps_a_short_real_calibration(data):
     first, *others = read_recordings(data / "oddball-people/sub-01/ses-02")
     earlier = quickly(
@@ -74,12 +79,28 @@ def test_a_confident_start_that_is_wrong_changes_nothing(yesterday, today):
     assert np.array_equal(answers(quickly(calibration, start=wrong), test)[0], answers(alone, test)[0])
 
 
-def test_a_model_that_worked_for_the_same_person_is_believed_sooner(start, today):
-    calibration = replace(today[0], events=today[0].events[:32], session="sub-1/ses-2")
-    same, other = (replace(start, training={**start.training, "people": [name]}) for name in ("sub-1", "sub-2"))
-    at_chance = replace(same, accumulation=replace(same.accumulation, caution=0.1))
-    shares = [quickly(calibration, start=each).training["shares"]["model 1"] for each in (same, other, at_chance)]
-    assert shares[0] > shares[1] == shares[2]
+def test_a_model_that_worked_on_a_like_response_is_believed_sooner(start, today):
+    calibration = replace(today[0], events=today[0].events[:32])
+    inverted = replace(start, mean_response=start.mean_response._replace(wave=-start.mean_response.wave))
+    at_chance = replace(start, accumulation=replace(start.accumulation, caution=0.1))
+    like, *others = (
+        quickly(calibration, start=each).training["shares"]["model 1"] for each in (start, inverted, at_chance)
+    )
+    assert like > 0.5 > others[0] == others[1]
+
+
+def test_the_mean_response_is_stored_and_counts_for_every_like_day(start, today, tmp_path):
+    quickly(today[0], start=start).save(tmp_path / "model")
+    response = Model.load(tmp_path / "model").mean_response
+    assert response.trials == pytest.approx(460, abs=5) and response.likeness(start.mean_response) == 1
+
+
+@pytest.mark.parametrize("run", [0, 2, 4])
+def test_a_minute_of_a_real_new_day_does_not_spoil_a_good_model(data, real_start, run):
+    runs = list(read_recordings(data / "oddball-people/sub-01/ses-02"))
+    calibration = runs.pop(run)
+    helped = quickly(replace(calibration, events=calibration.events[:90]), start=real_start)
+    assert evaluate(helped, runs).auc.value > evaluate(real_start, runs).auc.value - 0.02
 
 
 def test_a_weak_start_does_not_drag_down_a_strong_calibration(start):

@@ -5,6 +5,9 @@
 A start must first show that it is above chance on those trials: under `_DOUBTED` standard errors it weighs nothing, and
 from `_TRUSTED` it gets all the weight that the least log loss gives it. What it has not earned goes to the own experts.
 So a useless start leaves the model exactly as it would have been, except by luck.
+
+A minute of labels is too little to show how good a start is. One that has worked before, on trials whose mean response
+was like today's, therefore has `_CREDIT`, and is expected to weigh by the number of trials behind it.
 """
 
 from collections import defaultdict
@@ -18,10 +21,12 @@ from torch import Tensor
 from cogstream.decoder.blend import Blend
 from cogstream.decoder.compacting import compact
 from cogstream.decoder.experts.weighing import Weighing, deviations_of, fit_class_weights, fit_weights
+from cogstream.decoder.mean_response import MeanResponse
 from cogstream.train import chance
 from cogstream.train.experts.training_set import (
     Fitted,
     HeldOut,
+    Start,
     TrainingSet,
     by_mean_features,
     by_mean_signal,
@@ -30,8 +35,9 @@ from cogstream.train.experts.training_set import (
 from cogstream.train.experts.tuning import is_network, tune, tune_paper
 
 _DOUBTED, _TRUSTED = 2.0, 4.0
-_CREDIT = 1.0  # standard errors, for a start that is likely to help
-_EXPECTED, _SPREAD = 0.5, 0.3  # the prior on standardised weights: about this for the own experts, and 0 for a start
+_CREDIT = 2.0  # standard errors
+_WORTH, _MOST_WORTH = 0.25, 300  # in today's trials: one of another day's, and any number of them
+_EXPECTED, _SPREAD = 0.5, 0.3  # the prior on the standardised weights: their sum, and each one's standard deviation
 _MOST_FOR_CLASSES, _MOST_FOR_PICTURES = 4, 2  # inherited members, besides one that holds all the linear ones
 
 
@@ -39,7 +45,8 @@ class _Candidate(NamedTuple):
     name: str
     blend: Blend
     held_out: HeldOut
-    credit: float = 0.0
+    likeness: float = 0.0  # of its mean response to today's
+    worth: float = 0.0  # how many of today's trials it is expected to be as good as
 
 
 @torch.no_grad()
@@ -47,12 +54,23 @@ def join_starts(own: Fitted, data: TrainingSet) -> Fitted:
     """`own` with `data.starts` in its blends. `choices["shares"]` says how much each weighs in the final window."""
     targets, blends, held_out = own.adapters(data.targets), [], []
     for window, eeg in enumerate(data.signals):
-        alone = _Candidate("", own.blends[window], own.held_out[window])
+        alone = _Candidate("", own.blends[window], own.held_out[window], worth=len(data.rows))
         joined, shares = _join(alone, list(_candidates(own, data, window, targets)), data, eeg, targets)
         blends.append(joined.blend)
         held_out.append(joined.held_out)
     named = {start.name: round(shares.get(start.name, 0.0), 2) for start in data.starts}
-    return replace(own, blends=blends, held_out=held_out, choices={**own.choices, "shares": named})
+    response = _pooled_response(own, [start for start in data.starts if start.name in shares])
+    choices = {**own.choices, "shares": named}
+    return replace(own, blends=blends, held_out=held_out, choices=choices, mean_response=response)
+
+
+def _pooled_response(own: Fitted, joined: Sequence[Start]) -> MeanResponse | None:
+    """Today's with those like it, so that the result counts for all of its days when it is a start in turn."""
+    if own.mean_response is None:
+        return None
+    earlier = [start.mean_response for start in joined if start.mean_response]
+    alike = [each._replace(trials=each.trials * each.likeness(own.mean_response)) for each in earlier]
+    return MeanResponse.pooled([own.mean_response, *alike])
 
 
 def best_network(own: Fitted, data: TrainingSet) -> Fitted:
@@ -84,7 +102,11 @@ def _candidates(own: Fitted, data: TrainingSet, window: int, targets: Mapping[st
             held_out = by_mean_signal(blend, eeg)
         else:
             held_out = by_mean_features(blend, features_of(blend, eeg))
-        yield _Candidate(start.name, blend, held_out, _CREDIT if start.is_likely else 0.0)
+        likeness = worth = 0.0
+        if start.mean_response and own.mean_response:
+            likeness = start.mean_response.likeness(own.mean_response)
+            worth = likeness * min(_WORTH * start.mean_response.trials, _MOST_WORTH)
+        yield _Candidate(start.name, blend, held_out, likeness, worth)
         if not data.has_classes and any(is_network(member.expert) for member in blend.members):
             yield _Candidate(start.name, *tune(blend, eeg, data, targets))
 
@@ -103,7 +125,7 @@ def _join(
     scores = torch.stack(outputs) - centres[:, None]
     if not data.has_classes:
         scores = torch.stack([data.validation.scores(each, every_target) for each in scores])
-    shares = _shares(scores, earned[earned > 0], data)
+    shares = _shares(scores, torch.tensor([float(each.worth) for each in joining]), earned[earned > 0], data)
     weights = shares / deviations_of(scores)
     whole = _weigh(torch.tensordot(weights, scores, 1)[None], data)
     weights *= whole.weights
@@ -141,7 +163,7 @@ def _earned(start: _Candidate, targets: Tensor, data: TrainingSet) -> float:
         z = chance.of_pictures(data.validation.scores(outputs, targets).numpy(), concepts).z
     else:
         z = chance.of_classes((outputs @ targets.T).numpy(), data.rows[data.choosing].numpy()).z
-    return min(max((z + start.credit - _DOUBTED) / (_TRUSTED - _DOUBTED), 0.0), 1.0)
+    return min(max((z + _CREDIT * start.likeness - _DOUBTED) / (_TRUSTED - _DOUBTED), 0.0), 1.0)
 
 
 def _centre(outputs: Tensor, data: TrainingSet) -> Tensor:
@@ -151,9 +173,9 @@ def _centre(outputs: Tensor, data: TrainingSet) -> Tensor:
     return weights @ outputs / weights.sum()
 
 
-def _shares(scores: Tensor, earned: Tensor, data: TrainingSet) -> Tensor:
+def _shares(scores: Tensor, worths: Tensor, earned: Tensor, data: TrainingSet) -> Tensor:
     """How much each of `scores` (own and starts, n, candidates) weighs once all have one spread. They add up to 1."""
-    expected = _EXPECTED * torch.eye(len(scores))[0]
+    expected = _EXPECTED * worths / worths.sum()
     shares = _weigh(scores, data, spread=_SPREAD, expected=expected).weights * deviations_of(scores)
     shares[0] += (1 - earned) @ shares[1:]
     shares[1:] *= earned

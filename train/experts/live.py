@@ -11,6 +11,7 @@ from cogstream.decoder.blend import Blend
 from cogstream.decoder.experts.blending import Blended, blend_proposals
 from cogstream.decoder.experts.classifier import blend_classifiers, propose_classifiers
 from cogstream.decoder.experts.proposal import Axes, Proposal
+from cogstream.decoder.mean_response import MeanResponse
 from cogstream.decoder.stimuli import CLASS
 from cogstream.stream.progress import track
 from cogstream.train.confidence import held_out_scores, repetition_counts
@@ -49,7 +50,8 @@ def fit_live(data: TrainingSet) -> Fitted:
             shares.append(share)
     choices = {"blend": shares, "epoch": epoch}
     if data.has_classes:  # their features are log-likelihoods, which is what adds up over trials
-        return Fitted(blends, adapters, by_features, "features", choices, tuple(data.log_prior.tolist()))
+        log_prior, mean_response = tuple(data.log_prior.tolist()), MeanResponse.of(data.signals[-1])
+        return Fitted(blends, adapters, by_features, "features", choices, log_prior, mean_response)
     by_signals = [by_mean_signal(blend, eeg) for blend, eeg in zip(blends, data.signals, strict=True)]
     if with_mlp and _pooled_loss(by_signals[-1], data, targets) < _pooled_loss(by_features[-1], data, targets):
         return Fitted(blends, adapters, by_signals, "signals", choices)

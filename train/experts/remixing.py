@@ -27,7 +27,7 @@ def class_responses(eeg: Tensor, labels: Tensor, n_classes: int, sfreq: float) -
     means, totals = class_means(eeg, labels, n_classes, background.weights)
     shrunk = shrunk_responses(background.whiten(means), totals, Profile.transient(background))
     own = background.unwhiten(shrunk.own)
-    common = torch.tensordot(totals / totals.sum(), means - own, 1)
+    common: Tensor = torch.tensordot(totals / totals.sum(), means - own, 1)
     return common + own
 
 

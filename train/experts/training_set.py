@@ -13,6 +13,7 @@ from cogstream.decoder.adapters import Adapters
 from cogstream.decoder.blend import Blend
 from cogstream.decoder.experts.own import Source
 from cogstream.decoder.experts.weighing import log_frequencies
+from cogstream.decoder.mean_response import MeanResponse
 from cogstream.decoder.model import Pooling
 from cogstream.decoder.stimuli import CLASS
 from cogstream.train.splits import FOLDS, Split, count, repetitions, split_trials
@@ -31,7 +32,7 @@ class Start(NamedTuple):
     blends: list[Blend]  # one for each window
     adapters: Adapters | None = None  # a `paper` model's, which are trained on with it
     held_out: list[HeldOut] | None = None  # only where the `blends` have seen these trials
-    is_likely: bool = False  # whether it worked for this very person and these classes before
+    mean_response: MeanResponse | None = None  # only if it has worked before, and for these classes
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class Fitted:
     pooling: Pooling
     choices: dict[str, Any]
     log_prior: tuple[float, ...] = ()  # what the blends add to each class's score
+    mean_response: MeanResponse | None = None
 
 
 def embed(blend: Blend, eeg: Tensor) -> dict[str, Tensor]:
