@@ -19,7 +19,7 @@ from cogstream.decoder.experts.paper import PaperExpert
 from cogstream.decoder.experts.paper.batched import BatchedEncoders, encode
 from cogstream.decoder.experts.paper.encoder import Encoder
 from cogstream.train.experts.loss import contrastive_loss
-from cogstream.train.experts.remixing import Remixer, class_responses, mean_responses
+from cogstream.train.experts.remixing import Remixer, class_responses, displaced, mean_responses
 from cogstream.train.experts.trainer import BATCH, EPOCHS, Batch, Trainer
 from cogstream.train.experts.training_set import Fitted, TrainingSet, by_mean_signal
 from cogstream.train.presets import WINDOWS
@@ -30,8 +30,7 @@ _STEPS_AN_EPOCH = 50  # the paper has 65; 57 once validation's concepts are held
 _LEAST_BATCH, _LEAST_STEPS = 32, 160
 _FEW_TRIALS = 10_000  # with fewer, trials are remixed and the embeddings start short
 _SHORT = 0.2  # logits that start at the paper's size are mostly noise, which few trials cannot train away
-_JITTER = 4  # samples by which few trials of classes are shifted; a picture's response is too quick for that
-_AVERAGED = 0.2  # and the share of their steps over which the weights, which swing widely, are averaged
+_AVERAGED = 0.2  # for few trials of classes, the share of the steps over which the weights, which swing, are averaged
 _NARROW, _WIDENED = 16, 64  # targets narrower than the first get an encoder as wide as the second
 
 
@@ -70,7 +69,8 @@ def fit_paper(data: TrainingSet, start: tuple[Blend, Adapters] | None = None) ->
     def batches() -> Iterator[Batch]:
         order = _balanced(data.rows[trials]) if is_small else torch.randperm(len(trials))
         for batch in trials[order].tensor_split(schedule.n_batches):
-            yield [remixer(batch) if remixer else eeg[batch]], data.rows[batch]
+            signals = remixer(batch) if remixer else eeg[batch]
+            yield [displaced(signals) if is_small else signals], data.rows[batch]
 
     def backward(signals: list[Tensor], rows: Tensor) -> None:
         for modality, embeddings in _one_at_a_time(blend, signals[0]):
@@ -91,9 +91,8 @@ def fit_paper(data: TrainingSet, start: tuple[Blend, Adapters] | None = None) ->
 def _remixer(data: TrainingSet) -> Remixer:
     eeg, trials = data.signals[0], data.split.folds[0].fitted
     fitted = eeg[trials], data.rows[trials], len(data.log_prior)
-    if data.has_classes:
-        return Remixer(eeg, data.rows, trials, class_responses(*fitted, WINDOWS["paper"].sfreq), _JITTER)
-    return Remixer(eeg, data.rows, trials, mean_responses(*fitted))
+    responses = class_responses(*fitted, WINDOWS["paper"].sfreq) if data.has_classes else mean_responses(*fitted)
+    return Remixer(eeg, data.rows, trials, responses)
 
 
 def _balanced(labels: Tensor) -> Tensor:

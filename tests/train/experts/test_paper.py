@@ -9,7 +9,7 @@ from cogstream.decoder.stimuli import CLASS
 from cogstream.train import evaluate, fit
 from cogstream.train.ensembles import calibrated_by
 from cogstream.train.experts.paper import Schedule, fit_paper, untrained
-from cogstream.train.experts.remixing import Remixer, class_responses, mean_responses
+from cogstream.train.experts.remixing import Remixer, class_responses, displaced, mean_responses
 from cogstream.train.experts.training_set import TrainingSet
 from cogstream.train.experts.tuning import tune_on_all_trials
 from cogstream.train.splits import split_trials
@@ -63,11 +63,12 @@ def test_a_class_response_from_few_trials_is_far_nearer_the_truth_than_their_mea
     assert errors[0] < 0.25 * errors[1]
 
 
-def test_jitter_moves_a_response_by_that_much_at_most():
+def test_displacing_moves_a_response_by_16_ms_at_most_and_leaks_a_little_of_it():
     torch.manual_seed(0)
-    trials, pulses = torch.arange(2), torch.eye(20)[10].expand(2, 1, 20)
-    remixer = Remixer(pulses, torch.zeros_like(trials), trials, pulses[:1], jitter=2)
-    assert {int(remixer(trials)[0].argmax()) for _ in range(50)} == {8, 9, 10, 11, 12}
+    pulses = torch.outer(torch.eye(16)[0], torch.eye(20)[10]).expand(500, 16, 20)
+    assert {int(displaced(pulses[:1])[0, 0].argmax()) for _ in range(100)} == set(range(6, 15))
+    moved = displaced(pulses).sum(dim=2) - pulses.sum(dim=2)
+    assert moved.mean(dim=0).abs().max() < 0.02 and moved.norm(dim=1).mean() == pytest.approx(0.3, abs=0.02)
 
 
 def planted(targets, epochs):
