@@ -128,13 +128,14 @@ def _training_set(
 
 def _fit(trials: Trials, labelled: Labelled, people: People, data: TrainingSet, settings: TrainingSettings) -> Model:
     tested = fit_experts(data, settings.preset)
-    kept, kept_data, personal = tested, data, {}
+    kept, kept_data, calibrating, personal = tested, data, data, {}
     if people.are_several and not data.split.cross_validated:  # or else the held-out people would be lost to it
         kept_data = with_everyone_fitted(data)
         kept = fit_experts(kept_data, settings.preset)
     if settings.preset == "paper" and has_few_trials_of_classes(kept_data):  # too few to spare any
         kept = tune_on_all_trials(kept, kept_data)
-    ensemble = calibrated(tested, data) if kept is tested else calibrated_by(kept, tested, data)
+        calibrating = replace(data, split=data.split.with_all_calibrating())
+    ensemble = calibrated(tested, data) if kept is tested else calibrated_by(kept, tested, calibrating)
     if people.are_several and data.has_classes and data.split.cross_validated:
         personal = dict(of_each_person(tested, data, people.names))
     priors = priors_for(kept, kept_data, settings)

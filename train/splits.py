@@ -61,6 +61,10 @@ class Split:
         nothing = everything[:0]
         return replace(self, folds=[Fold(everything, nothing)], choose=nothing, calibrate=nothing)
 
+    def with_all_calibrating(self) -> "Split":
+        """The trials that choose calibrate too, for a set so small that those left would give `p` by luck."""
+        return replace(self, calibrate=torch.cat([fold.held_out for fold in self.folds]))
+
     @property
     def held_out(self) -> str:
         """What is held out, in words."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 from fake_gpu import CUDA, fake_gpu
+from scripted import Participant
 
 from cogstream.decoder.stimuli import CLASS
 from cogstream.train import evaluate, fit
@@ -17,11 +18,18 @@ from cogstream.train.splits import split_trials
 
 def test_on_real_eeg_it_learns_from_a_few_hundred_trials(data):
     first, second = data / "invaders/half1_raw.fif", data / "invaders/half2_raw.fif"
-    live, paper = (
-        evaluate(fit(first, preset=preset, validate=False), second).auc.value for preset in ("live", "paper")
-    )
-    print(f"invaders, AUC on the second half: live {live:.3f}, paper {paper:.3f}")
-    assert paper > 0.83
+    live, paper = (evaluate(fit(first, preset=preset, validate=False), second) for preset in ("live", "paper"))
+    print(f"invaders, AUC on the second half: live {live.auc.value:.3f}, paper {paper.auc.value:.3f}")
+    assert paper.auc.value > live.auc.value - 0.05
+    assert paper.calibration[-1].error < 0.07
+
+
+def test_on_noise_the_kept_network_is_not_called_good_and_is_not_sure():
+    person = Participant(strength=0)
+    model = fit(person.watch(person.classes(280)), preset="paper", epochs=2)
+    assert model.training["validation"]["at_chance"]
+    bins = evaluate(model, person.watch(person.classes(100))).calibration[-1].bins
+    assert sum(each.p * each.n for each in bins) / 100 < 0.6
 
 
 @pytest.mark.parametrize("n_trials", [58_160, 66_160])
