@@ -56,8 +56,8 @@ def fingerprint(resampled: Signal, contract: Contract, marker: Marker | None) ->
 
 
 def joined(own: Prints, inherited: Prints) -> Prints:
-    """The prints of two models, for the one that `own` belongs to. Those of another kind are of no use to it."""
-    return np.concatenate([inherited, own]) if inherited.shape[1] == own.shape[1] else own
+    """The prints of two models, which are of one kind, in the order of their trials."""
+    return np.concatenate([inherited, own])
 
 
 def count_known(prints: Prints, known: Prints) -> int:
