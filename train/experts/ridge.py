@@ -3,8 +3,8 @@
 weight = (X.T @ X + penalty × mean variance × I)⁻¹ @ X.T @ codes,  for centred features X
 """
 
-import itertools
 from collections.abc import Iterator
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -43,19 +43,23 @@ def _propose(
         for penalty, readout in enumerate(readouts):
             predicted[penalty, held_out] = torch.addmm(readout.bias, features, readout.weight)
 
-    def loss_of(penalty: int, weighing: Tensor) -> float:
-        count = len(weighing)
+    weighings = list(axes.weighings())
+
+    @cache
+    def loss_of(penalty: int, way: int) -> float:
+        weighing, count = weighings[way], len(weighings[way])
         scores = data.validation.scores(predicted[penalty, data.choosing, :count] * weighing, axes.codes[:, :count])
         return fit_weights(scores[None], data.validation.log_prior).loss
 
-    choices = list(itertools.product(range(len(PENALTIES)), axes.weighings()))
-    losses = [loss_of(*choice) for choice in choices]
-    penalty, weighing = choices[losses.index(min(losses))]
+    # The two hardly interact, so they are chosen in turn, for a third of the work of trying every pair.
+    way = min(range(len(weighings)), key=partial(loss_of, len(PENALTIES) // 2))
+    penalty = min(range(len(PENALTIES)), key=lambda each: loss_of(each, way))
+    weighing = weighings[way]
     if data.split.cross_validated:
         expert = kind.prepare(recipe, eeg, codes)
         readouts = ridge(expert.features(eeg), codes, PENALTIES)
     count, readout = len(weighing), readouts[penalty]
-    return min(losses), Proposal(
+    return loss_of(penalty, way), Proposal(
         name=f"{kind.kind} {recipe.low:g}-{recipe.high:g} Hz",
         expert=expert.with_readout(readout.weight[:, :count], readout.bias[:count]),
         held_out=predicted[penalty, :, :count].clone(),

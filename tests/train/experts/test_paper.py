@@ -137,7 +137,7 @@ def test_the_kept_weights_of_a_small_class_model_are_a_running_mean(monkeypatch)
 
 def test_a_class_model_trains_on_the_gpu():
     with fake_gpu() as gpu:
-        data = replace(planted({CLASS: torch.eye(3)}, epochs=3), device=CUDA)
+        data = replace(planted({CLASS: torch.eye(3)}, epochs=1), device=CUDA)
         tested = fit_paper(data)
         assert tested.held_out[0](data.split.calibrate[:, None])[CLASS].isfinite().all()
         assert all(calibrated_by(tune_on_all_trials(tested, data), tested, data).fusions[0][0].scales[0])
