@@ -64,7 +64,7 @@ def fit_paper(data: TrainingSet, start: tuple[Blend, Adapters] | None = None) ->
     remixer = _remixer(data) if schedule.has_few_trials else None
     is_small = has_few_trials_of_classes(data)
     averaged_steps = round(_AVERAGED * schedule.epochs * schedule.n_batches) if is_small else 1
-    unseen_prior = data.log_prior.to(data.device) if is_small else 0.0  # balanced batches show no class frequencies
+    log_prior = data.log_prior.to(data.device) if is_small else 0.0  # it stays in the scores, though batches lack it
 
     def batches() -> Iterator[Batch]:
         order = _balanced(data.rows[trials]) if is_small else torch.randperm(len(trials))
@@ -75,7 +75,7 @@ def fit_paper(data: TrainingSet, start: tuple[Blend, Adapters] | None = None) ->
     def backward(signals: list[Tensor], rows: Tensor) -> None:
         for modality, embeddings in _one_at_a_time(blend, signals[0]):
             if data.has_classes:
-                loss = functional.cross_entropy(embeddings - unseen_prior, rows)
+                loss = functional.cross_entropy(embeddings - log_prior, rows)
             else:
                 targets = adapters({modality: trainer.targets[modality][rows]})[modality]
                 loss = contrastive_loss(embeddings, targets, rows)
@@ -84,8 +84,8 @@ def fit_paper(data: TrainingSet, start: tuple[Blend, Adapters] | None = None) ->
     optimiser = torch.optim.AdamW(trainer.networks.parameters(), LEARNING_RATE, fused=True)
     epoch = trainer.run(optimiser, batches, backward, epochs=schedule.epochs, averaged_steps=averaged_steps)
     held_out = by_mean_signal(batched.to(data.device), eeg)
-    log_prior = tuple(data.log_prior.tolist()) if data.has_classes else ()
-    return Fitted([blend.eval()], adapters, [held_out], "signals", {"epoch": epoch}, log_prior)
+    in_scores = tuple(data.log_prior.tolist()) if data.has_classes else ()
+    return Fitted([blend.eval()], adapters, [held_out], "signals", {"epoch": epoch}, in_scores)
 
 
 def _remixer(data: TrainingSet) -> Remixer:
