@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from cogstream.decoder.labels import in_blocks
-from cogstream.decoder.preprocessing.following import likeliest_swaps
+from cogstream.decoder.preprocessing.following import likeliest_swaps, swapped
 from cogstream.decoder.preprocessing.repair import Cleaner
 from cogstream.decoder.preprocessing.resampling import Signal
 from cogstream.decoder.scoring import Scorer
@@ -96,7 +96,6 @@ def _swaps(cleaner: Cleaner, signals: Signal) -> Iterator[Cause]:
     centred = signals - signals.mean(axis=-1, keepdims=True)
     covariance = np.tensordot(centred, centred, axes=([0, 2], [0, 2])).astype(np.float64)
     for first, second in likeliest_swaps(cleaner.matrix.T @ cleaner.matrix, covariance, _SWAPS):
-        order = np.arange(len(covariance))
-        order[[first, second]] = second, first
+        order = swapped(len(covariance), first, second)
         names = f"{cleaner.ch_names[first]} and {cleaner.ch_names[second]}"
         yield Cause(f"The channels {names} seem swapped: check their leads.", partial(np.take, indices=order, axis=1))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cogstream.decoder.preprocessing.whitening import Matrix, inverse_root
 
@@ -57,8 +58,7 @@ class Follower:
     def swap_behind(self, change: Change, covariance: Matrix) -> tuple[int, int] | None:
         """Two channels whose exchange undoes most of the `change` to `covariance`. That is a fault, not new noise."""
         for first, second in likeliest_swaps(self._precision, covariance, 1):
-            order = np.arange(len(covariance))
-            order[[first, second]] = second, first
+            order = swapped(len(covariance), first, second)
             left = _root_mean_square(self._log_ratios(covariance[np.ix_(order, order)])[0])
             if left < _LEFT_AFTER_SWAP * 2 * np.log(change.shift):
                 return first, second
@@ -95,6 +95,13 @@ def likeliest_swaps(precision: Matrix, covariance: Matrix, count: int) -> list[t
     added = between_pairs(precision) * between_pairs(covariance) - 2 * between_pairs(precision @ covariance)
     firsts, seconds = np.triu_indices(len(added), 1)
     return [(int(firsts[k]), int(seconds[k])) for k in added[firsts, seconds].argsort()[:count]]
+
+
+def swapped(n_channels: int, first: int, second: int) -> NDArray[np.intp]:
+    """The channels' numbers in order, but for these two."""
+    order = np.arange(n_channels)
+    order[[first, second]] = second, first
+    return order
 
 
 def filled_in(covariance: Matrix, bad: Sequence[int], expected: Matrix) -> Matrix:

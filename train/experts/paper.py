@@ -19,7 +19,7 @@ from cogstream.decoder.experts.paper import PaperExpert
 from cogstream.decoder.experts.paper.batched import BatchedEncoders, encode
 from cogstream.decoder.experts.paper.encoder import Encoder
 from cogstream.train.experts.loss import contrastive_loss
-from cogstream.train.experts.remixing import Remixer, class_responses, displaced, mean_responses
+from cogstream.train.experts.remixing import Remixer, class_responses, displaced, stimulus_means
 from cogstream.train.experts.trainer import BATCH, EPOCHS, Batch, Trainer
 from cogstream.train.experts.training_set import Fitted, TrainingSet, by_mean_signal
 from cogstream.train.presets import WINDOWS
@@ -51,7 +51,7 @@ class Schedule:
 
 def has_few_trials_of_classes(data: TrainingSet) -> bool:
     """Whether this is a lab's calibration, which is furthest from what the paper's recipe was made for."""
-    return data.has_classes and len(data.split.folds[0].fitted) < _FEW_TRIALS
+    return data.has_classes and Schedule.of(len(data.split.folds[0].fitted)).has_few_trials
 
 
 def fit_paper(data: TrainingSet, start: tuple[Blend, Adapters] | None = None) -> Fitted:
@@ -91,7 +91,7 @@ def fit_paper(data: TrainingSet, start: tuple[Blend, Adapters] | None = None) ->
 def _remixer(data: TrainingSet) -> Remixer:
     eeg, trials = data.signals[0], data.split.folds[0].fitted
     fitted = eeg[trials], data.rows[trials], len(data.log_prior)
-    responses = class_responses(*fitted, WINDOWS["paper"].sfreq) if data.has_classes else mean_responses(*fitted)
+    responses = class_responses(*fitted, WINDOWS["paper"].sfreq) if data.has_classes else stimulus_means(*fitted)
     return Remixer(eeg, data.rows, trials, responses)
 
 

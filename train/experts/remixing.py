@@ -21,7 +21,7 @@ JITTER = 4  # samples
 LEAK = 0.3  # of a trial's amplitude
 
 
-def mean_responses(eeg: Tensor, rows: Tensor, n_stimuli: int) -> Tensor:
+def stimulus_means(eeg: Tensor, rows: Tensor, n_stimuli: int) -> Tensor:
     """Each stimulus's mean of `eeg`: (stimuli, channels, times)."""
     return class_means(eeg, rows, n_stimuli, torch.ones(len(eeg)))[0]
 

@@ -4,7 +4,7 @@ weight = (X.T @ X + penalty × mean variance × I)⁻¹ @ X.T @ codes,  for cent
 """
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -43,23 +43,20 @@ def _propose(
         for penalty, readout in enumerate(readouts):
             predicted[penalty, held_out] = torch.addmm(readout.bias, features, readout.weight)
 
-    weighings = list(axes.weighings())
-
-    @cache
-    def loss_of(penalty: int, way: int) -> float:
-        weighing, count = weighings[way], len(weighings[way])
+    def loss_of(penalty: int, weighing: Tensor) -> float:
+        count = len(weighing)
         scores = data.validation.scores(predicted[penalty, data.choosing, :count] * weighing, axes.codes[:, :count])
         return fit_weights(scores[None], data.validation.log_prior).loss
 
-    # The two hardly interact, so they are chosen in turn, for a third of the work of trying every pair.
-    way = min(range(len(weighings)), key=partial(loss_of, len(PENALTIES) // 2))
-    penalty = min(range(len(PENALTIES)), key=lambda each: loss_of(each, way))
-    weighing = weighings[way]
+    # The weighing is chosen at a middling penalty, and then the penalty: far less work than trying every pair.
+    weighing = min(axes.weighings(), key=partial(loss_of, len(PENALTIES) // 2))
+    losses = [loss_of(penalty, weighing) for penalty in range(len(PENALTIES))]
+    penalty = losses.index(min(losses))
     if data.split.cross_validated:
         expert = kind.prepare(recipe, eeg, codes)
         readouts = ridge(expert.features(eeg), codes, PENALTIES)
     count, readout = len(weighing), readouts[penalty]
-    return loss_of(penalty, way), Proposal(
+    return min(losses), Proposal(
         name=f"{kind.kind} {recipe.low:g}-{recipe.high:g} Hz",
         expert=expert.with_readout(readout.weight[:, :count], readout.bias[:count]),
         held_out=predicted[penalty, :, :count].clone(),

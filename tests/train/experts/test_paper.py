@@ -10,7 +10,7 @@ from cogstream.decoder.stimuli import CLASS
 from cogstream.train import evaluate, fit
 from cogstream.train.ensembles import calibrated_by
 from cogstream.train.experts.paper import Schedule, fit_paper, untrained
-from cogstream.train.experts.remixing import Remixer, class_responses, displaced, mean_responses
+from cogstream.train.experts.remixing import Remixer, class_responses, displaced, stimulus_means
 from cogstream.train.experts.training_set import TrainingSet
 from cogstream.train.experts.tuning import tune_on_all_trials
 from cogstream.train.splits import split_trials
@@ -53,7 +53,7 @@ def test_remixing_keeps_means_and_covariance_and_reads_no_held_out_trial():
     eeg = mixing @ torch.randn(9000, 2, 1) + 5 * rows[:, None, None]
     eeg[8000:] = torch.nan
     trials = torch.arange(8000)
-    remixed = Remixer(eeg, rows, trials, mean_responses(eeg[trials], rows[trials], 2))(trials)[..., 0]
+    remixed = Remixer(eeg, rows, trials, stimulus_means(eeg[trials], rows[trials], 2))(trials)[..., 0]
     for row in (0, 1):
         torch.testing.assert_close(remixed[row::2].mean(0), torch.full((2,), 5.0 * row), atol=0.15, rtol=0)
         torch.testing.assert_close(remixed[row::2].T.cov(), mixing @ mixing.T, atol=0.1, rtol=0.1)
@@ -66,7 +66,7 @@ def test_a_class_response_from_few_trials_is_far_nearer_the_truth_than_their_mea
     response = torch.outer(torch.randn(12), (-(((torch.arange(250) - 75) / 15) ** 2)).exp())
     mixing = torch.randn(12, 12)
     eeg = mixing @ (torch.randn(240, 12, 250) + labels[:, None, None] * response)
-    shrunk, plain = class_responses(eeg, labels, 2, 250.0), mean_responses(eeg, labels, 2)
+    shrunk, plain = class_responses(eeg, labels, 2, 250.0), stimulus_means(eeg, labels, 2)
     errors = [(each[1] - each[0] - mixing @ response).norm() for each in (shrunk, plain)]
     assert errors[0] < 0.25 * errors[1]
 
