@@ -30,7 +30,7 @@ _BY_KIND = {  # the first word of any other built-in expert's name
     "normalised": "ridge regression on the spatially filtered samples at unit energy",
     "covariance": "ridge regression on covariance matrices in the tangent space (Barachant and Congedo, 2014)",
     "mlp": "a residual multilayer perceptron",
-    "paper": "CognitionCapturer's EEG encoder (Zhang et al., 2025), trained with a contrastive loss",
+    "paper": "CognitionCapturer's EEG encoder (Zhang et al., 2025)",
 }
 _ORIGINS = {"earlier": ", from an earlier model", "tuned": ", trained further from an earlier model"}  # begin a name
 _VERDICTS = {
@@ -193,6 +193,8 @@ def _training(model: Model) -> Iterator[str]:
     if len(people := training.get("people", ())) > 1:
         source += f" of {len(people)} people"
     yield f"It was trained on {counted(training['trials'], 'trial')} from {source} to {_task(model)}."
+    if training["preset"] == "paper":
+        yield "The loss was cross-entropy." if model.has_classes else "The loss was contrastive."
     if earlier := training.get("from"):
         yield f"Experts from {counted(len(earlier), 'earlier model')} ({listed(earlier)}) were kept if they helped."
     yield f"Its settings and probabilities were fitted on held-out {training['held_out']} of the training data."

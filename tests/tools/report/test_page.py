@@ -33,7 +33,7 @@ from cogstream.stream.errors import InputError
 from cogstream.stream.readers import read_recordings
 from cogstream.tools.report import figures
 from cogstream.tools.report.document import Page, Plot, Section
-from cogstream.tools.report.methods import _expert, methods_section
+from cogstream.tools.report.methods import _BY_KIND, _expert, _training, methods_section
 from cogstream.train import fit, simulation
 from cogstream.train.evaluation.evaluate import summarise
 from cogstream.train.evaluation.published import published
@@ -153,6 +153,13 @@ def test_the_methods_are_true_of_the_model(lab):
         assert expected in methods
     assert ("arXiv:1409.0107" in methods) == ("ERP covariance" in names)
     assert not re.search("the expert “|ridge|perceptron|gallery|posterior|Simulated", methods)
+
+
+def test_the_methods_name_the_loss_that_a_paper_class_model_had(lab):
+    model = Model.load(lab.model)
+    said = " ".join(_training(replace(model, training={**model.training, "preset": "paper"})))
+    assert "The loss was cross-entropy." in said and "contrastive" not in said + _BY_KIND["paper"]
+    assert "loss" not in lab.report.section("Methods")
 
 
 @pytest.mark.parametrize("name", [*classifier.EXPECTED, "MLP", "paper", "linear 0-50 Hz", "earlier power", "tuned MLP"])
