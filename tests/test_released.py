@@ -1,6 +1,6 @@
-"""Files that release 0.1.0 wrote, from a simulated participant, open and answer as they did then.
+"""Files that earlier releases wrote, from simulated participants, open and answer as they did then.
 
-The programs of its manual run too.
+The programs of their manuals run too.
 """
 
 import importlib
@@ -10,7 +10,7 @@ from pathlib import Path
 import mne
 import numpy as np
 import pytest
-from live import decoded
+from live import decoded, invoke
 
 from cogstream.decoder import load
 from cogstream.decoder.model import Model
@@ -19,7 +19,9 @@ from cogstream.stream.messages import from_json
 from cogstream.train import evaluate
 from cogstream.train.audit.design import Run, check_design
 
-FOLDER = Path(__file__).parent / "released"
+FOLDER = Path(__file__).parent / "released/0.1.0"
+FORMAT_2 = Path(__file__).parent / "released/0.2.0"
+OWN_EXPERTS = ["--expert", "own_experts:estimator", "--expert", "own_experts:network"]
 
 
 def assert_holds(new, old):
@@ -49,6 +51,33 @@ def test_a_model_answers_a_recording_as_it_did(name, saved_again, tmp_path):
     assert_holds(now, then)
 
 
+@pytest.mark.parametrize("saved_again", [False, True])
+@pytest.mark.parametrize(
+    ("name", "recording", "options"),
+    [
+        ("classes", "classes", []),  # with every kind of expert
+        ("attention", "attention", []),
+        ("pictures", "pictures", []),
+        ("paper", "pictures", []),
+        ("people", "sub-02", []),
+        ("from", "classes", []),  # its source model had other channels
+        ("learned", "classes", []),
+        ("own", "classes", OWN_EXPERTS),
+    ],
+)
+def test_a_model_of_format_2_answers_a_recording_as_it_did(name, recording, options, saved_again, tmp_path):
+    model = FORMAT_2 / f"{name}.safetensors"
+    if saved_again:
+        Model.load(model).save(model := tmp_path / "model")
+    then = [json.loads(line) for line in (FORMAT_2 / f"{name}.jsonl").read_text().splitlines()]
+    assert_holds(decoded(model, FORMAT_2 / f"{recording}_raw.fif", "--top-k", 2, *options), then)
+
+
+def test_a_saved_result_is_still_read():
+    top1 = json.loads((FORMAT_2 / "result.json").read_text())["top1"]["value"]
+    assert json.loads(invoke("evaluate", FORMAT_2 / "result.json", "--json"))[-1]["top1"] == top1
+
+
 def test_the_stimulus_file_opens_whole():
     stimuli, kept = Stimuli.load(FOLDER / "stimuli.safetensors"), Model.load(FOLDER / "live.safetensors").stimuli
     assert (stimuli.ids[16], stimuli.concepts[16], stimuli.sources["text"]) == ("17", "concept 17", "simulated")
@@ -64,13 +93,21 @@ def test_its_messages_are_still_read():
     "path",
     [
         "decoder.load",
+        "decoder.model.Model",
         "stream.subscribe",
         "stream.errors.InputError",
         "stream.messages.Concepts",
         "stream.messages.Dropped",
         "stream.pictures.list_pictures",
         "stream.readers.read_recordings",
+        "tools.serve",
+        "tools.reproduce.plan.ReproductionSettings",
+        "tools.reproduce.run.reproduce",
+        "train.arrays.stimuli_from_arrays",
+        "train.cross_validate",
         "train.evaluate",
+        "train.evaluation.results.Evaluation",
+        "train.read_epochs",
         "train.fit",
         "train.audit.audit",
         "train.audit.design.Run",

@@ -18,7 +18,7 @@ from cogstream.stream.timing.retiming import Timing
 from cogstream.stream.timing.trials import TrialCutter
 from cogstream.train import evaluate, fit, fitting
 
-RELEASED = Path(__file__).parents[1] / "released"
+RELEASED = Path(__file__).parents[1] / "released/0.1.0"
 
 
 def quickly(*arguments, **options):

@@ -87,7 +87,7 @@ def test_evaluate_refuses_delayed_or_filtered_training_trials(small, watched):
 
 
 def test_a_model_of_format_1_still_knows_its_trials(request):
-    old = Model.load(request.config.rootpath / "tests/released/classes.safetensors")
+    old = Model.load(request.config.rootpath / "tests/released/0.1.0/classes.safetensors")
     epoch = np.random.default_rng(0).normal(size=(len(old.contract.ch_names), 70)).astype(np.float32)
     new = fingerprint(epoch, old.contract, None)[None]
     assert count_known(new, old.fingerprints) == 0 and count_known(new, joined(new, old.fingerprints)) == 1

@@ -69,6 +69,6 @@ def test_the_difference_is_read_from_a_file_and_refused_in_training_too(small, w
 
 
 def test_a_model_of_format_1_does_not_know_and_refuses_nothing(request):
-    contract = Model.load(request.config.rootpath / "tests/released/classes.safetensors").contract
+    contract = Model.load(request.config.rootpath / "tests/released/0.1.0/classes.safetensors").contract
     contract.check(Header("test", contract.ch_names, 500, highpass=4, reference="average"))
     assert (contract.cutoff, contract.mains, contract.subtracts, contract.follows_noise) == (None, "kept", None, False)

@@ -249,7 +249,7 @@ def test_cross_validation_and_questions_have_sections_of_their_own(tmp_path):
     ("name", "said"), [("classes", "ridge regression"), ("paper", "CognitionCapturer's EEG encoder")]
 )
 def test_a_released_model_is_described_by_what_it_does(name, said):
-    released = Path(__file__).parents[2] / "released"
+    released = Path(__file__).parents[2] / "released/0.1.0"
     examined = examine(load(released / f"{name}.safetensors"), read_recordings(released / "recording.vhdr"), Settings())
     (methods,) = methods_section(summarise(examined), examined).paragraphs
     assert said in methods and not re.search("low-pass|line noise|Sosulski|followed", methods)

@@ -128,7 +128,7 @@ def test_a_map_adds_up_to_the_lead_of_the_true_class(muse):
 
 
 def test_the_papers_encoders_give_the_same_maps_alone_as_joined(monkeypatch):
-    released = Path(__file__).parents[2] / "released"
+    released = Path(__file__).parents[2] / "released/0.1.0"
     examined = examine(load(released / "paper.safetensors"), read_recordings(released / "recording.vhdr"), Settings())
     alone = attribution.eeg_maps(examined)
     monkeypatch.setattr(attribution, "_embeddings", lambda blend, eeg: blend(eeg))
