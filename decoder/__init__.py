@@ -26,8 +26,8 @@ def load(
     A file holds no code, so a model that was trained with `experts` of your own is given them again.
     """
     from cogstream.decoder.decoder import Decoder
-    from cogstream.decoder.device import device_for_experts
     from cogstream.decoder.model import Model
+    from cogstream.decoder.runtime.device import device_for_experts
     from cogstream.decoder.stimuli import as_stimuli
 
     if isinstance(model, str | os.PathLike):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cogstream.decoder.blend import Blend, Member
+from cogstream.decoder.experts.ensemble import Ensemble, Member
 from cogstream.decoder.experts.linear import LinearExpert
 from cogstream.decoder.experts.own import OwnExpert
 from cogstream.decoder.remapping import RemappedExpert
@@ -28,7 +28,7 @@ class _Part(NamedTuple):
 
 
 @torch.no_grad()
-def compact(blend: Blend, eeg: Tensor, most: int) -> Blend:
+def compact(blend: Ensemble, eeg: Tensor, most: int) -> Ensemble:
     """`blend` with one linear member and at most `most` others, besides a user's own experts.
 
     `eeg` (n, channels, times) holds epochs like those that it will answer.
@@ -45,7 +45,9 @@ def compact(blend: Blend, eeg: Tensor, most: int) -> Blend:
     if len(droppable) > most:
         parts, offset = _pruned(parts, droppable, most, eeg[:: -(-len(eeg) // _MOST_EPOCHS)])
         bias = bias + offset
-    return Blend.of([part.member for part in parts], blend.dims, torch.cat([part.head for part in parts], dim=1), bias)
+    return Ensemble.of(
+        [part.member for part in parts], blend.dims, torch.cat([part.head for part in parts], dim=1), bias
+    )
 
 
 def _is_linear(member: Member) -> bool:

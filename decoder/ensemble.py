@@ -6,17 +6,16 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from cogstream.decoder.adapters import Dims
-from cogstream.decoder.blend import Blend
-from cogstream.decoder.confidence import Accumulation, Fusion
+from cogstream.decoder.experts.ensemble import Dims, Ensemble
 from cogstream.decoder.mean_response import MeanResponse
-from cogstream.decoder.names import prefixed, under
+from cogstream.decoder.runtime.tensors import prefixed, under
+from cogstream.decoder.scoring.calibration import Accumulation, Fusion
 
 
-class Ensemble(NamedTuple):
+class Calibrated(NamedTuple):
     """Each window's experts, and what makes their scores probabilities. The fields are `Model`'s of the same names."""
 
-    blends: list[Blend]
+    blends: list[Ensemble]
     fusions: list[list[Fusion]]
     log_prior: tuple[float, ...]
     accumulation: Accumulation
@@ -41,11 +40,11 @@ class Ensemble(NamedTuple):
         return tensors
 
     @classmethod
-    def restore(cls, described: Mapping[str, Any], dims: Dims, tensors: Mapping[str, Tensor]) -> "Ensemble":
+    def restore(cls, described: Mapping[str, Any], dims: Dims, tensors: Mapping[str, Tensor]) -> "Calibrated":
         wave = tensors.get("mean-response")
         return cls(
             blends=[
-                Blend.restore(members, dims, under(f"experts/{window}/", tensors))
+                Ensemble.restore(members, dims, under(f"experts/{window}/", tensors))
                 for window, members in enumerate(described["experts"])
             ],
             fusions=[[Fusion(**fusion) for fusion in window] for window in described["fusions"]],

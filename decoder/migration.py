@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from cogstream.decoder.names import prefixed, under
+from cogstream.decoder.runtime.tensors import prefixed, under
 
 Description = dict[str, Any]
 Arrays = dict[str, NDArray[Any]]

@@ -11,20 +11,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cogstream.decoder.adapters import Adapters
-from cogstream.decoder.blend import Blend
-from cogstream.decoder.confidence import Accumulation, Fusion
-from cogstream.decoder.contract import Contract
-from cogstream.decoder.ensemble import Ensemble
+from cogstream.decoder.ensemble import Calibrated
+from cogstream.decoder.experts.ensemble import Adapters, Ensemble
 from cogstream.decoder.experts.own import OwnExpert, as_sources
-from cogstream.decoder.inheritance import SeenTrials
 from cogstream.decoder.mean_response import MeanResponse
 from cogstream.decoder.migration import from_format_1
-from cogstream.decoder.names import prefixed, under
 from cogstream.decoder.pictures.prior import Priors
+from cogstream.decoder.preprocessing.contract import Contract
+from cogstream.decoder.preprocessing.leakage import SeenTrials
 from cogstream.decoder.preprocessing.whitening import Matrix
+from cogstream.decoder.runtime.tensors import prefixed, read_tensors, under, write_tensors
+from cogstream.decoder.scoring.calibration import Accumulation, Fusion
 from cogstream.decoder.stimuli import CLASS, Stimuli
-from cogstream.decoder.tensors import read_tensors, write_tensors
 from cogstream.stream.errors import InputError
 
 FORMAT = 2
@@ -42,7 +40,7 @@ def subject_of(session: str | None) -> str:
 @dataclass(frozen=True, kw_only=True)
 class Model:
     contract: Contract
-    blends: list[Blend]  # one for each window
+    blends: list[Ensemble]  # one for each window
     adapters: Adapters
     stimuli: Stimuli  # those of training: the default gallery
     covariances: dict[str, Matrix]  # by session; none for a model trained on preprocessed files
@@ -58,11 +56,11 @@ class Model:
     mean_response: MeanResponse | None = None  # of a `live` class model's training trials
     also_seen: dict[str, str] = field(default_factory=dict)  # id -> concept, of pictures learned from beyond `stimuli`
     inherited: list[SeenTrials] = field(default_factory=list)  # trials whose prints cannot join `fingerprints`
-    people: dict[str, Ensemble] = field(default_factory=dict)  # of a class model of several people: each one's own
+    people: dict[str, Calibrated] = field(default_factory=dict)  # of a class model of several people: each one's own
 
     @property
-    def ensemble(self) -> Ensemble:
-        return Ensemble(self.blends, self.fusions, self.log_prior, self.accumulation, self.mean_response)
+    def ensemble(self) -> Calibrated:
+        return Calibrated(self.blends, self.fusions, self.log_prior, self.accumulation, self.mean_response)
 
     def of_person(self, session: str | None) -> "Model":
         """The model for a signal from `session`: with that person's own experts if it has them, or else as it is."""
@@ -189,10 +187,10 @@ class Model:
                 for number, contract in enumerate(description["inherited"])
             ],
             people={
-                person: Ensemble.restore(described, dims, under(f"people/{person}/", tensors))
+                person: Calibrated.restore(described, dims, under(f"people/{person}/", tensors))
                 for person, described in description["people"].items()
             },
-            **Ensemble.restore(description, dims, tensors)._asdict(),
+            **Calibrated.restore(description, dims, tensors)._asdict(),
         )
 
 

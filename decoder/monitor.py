@@ -1,13 +1,170 @@
-"""One session's watch over its own answers: the test of their probabilities, and the search for a cause."""
+"""Notices when answers stop bearing out their probabilities, as when markers shift or the polarity is inverted.
+
+For a trial whose marker names the truth y, let L(t) = log p(y) with the evidence multiplied by a trust t: 1 is the
+model's own p, 0 is guessing by the classes' frequencies, and below 0 the evidence points the wrong way. Page's CUSUM
+
+    doubt = max(0, doubt + L(broken) - L(sound))
+
+has a mean time to a false alarm of at least exp(`_ALARM`) trials while p is right (Lorden, 1971), however long it runs.
+While the alarm stands, the same test runs the other way round, and the trust is the likeliest for the recent trials.
+"""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from functools import partial
+from typing import NamedTuple
 
-from cogstream.decoder.answers import Answer
-from cogstream.decoder.diagnosis import Suspect, diagnose
-from cogstream.decoder.reliability import Reliability
-from cogstream.decoder.scheduler import Scheduler
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from cogstream.decoder.outputs import Answer
+from cogstream.decoder.preprocessing.adaptation import likeliest_swaps, swapped
+from cogstream.decoder.preprocessing.filters import Signal
+from cogstream.decoder.preprocessing.repair import Whitener
+from cogstream.decoder.runtime.scheduler import Scheduler
+from cogstream.decoder.scoring.scorer import Scorer
+from cogstream.decoder.stimuli import in_blocks
+
+_TRUSTS = np.array([-0.5, 0.0, 0.02, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0], np.float32)
+_BROKEN = [0, 1]
+_SOUND = 7  # a p that is only a little too sure, as on any new day, raises no alarm
+_USABLE = slice(2, None)
+_ARTEFACTS = 0.02  # the share of trials that may say anything even on a sound rig
+_ALARM, _ALL_CLEAR = 11.0, 6.0  # in nats
+_MEMORY = 100  # trials
+
+
+class Reliability:
+    def __init__(self) -> None:
+        self.alarm = False
+        self.inverse_temperature = 1.0
+        self.suspect = 0  # how many of the latest trials came since the change, as far as can be told
+        self._doubts = np.zeros(len(_BROKEN))
+        self._relief = 0.0
+        self._recent = np.zeros(len(_TRUSTS))  # L, summed over the suspect trials as they fade
+
+    def add(self, evidence: NDArray[np.float32], log_prior: NDArray[np.float32], truth: int) -> None:
+        """Take a trial after it has been answered: its p was softmax(`evidence` + `log_prior`)."""
+        likelihoods = _log_likelihoods(evidence, log_prior, truth)
+        against = likelihoods[_BROKEN] - likelihoods[_SOUND]
+        self._recent += likelihoods - self._recent / _MEMORY
+        self.suspect += 1
+        if self.alarm:
+            self._relief = max(0.0, self._relief - against[-1])
+            self.alarm = self._relief < _ALL_CLEAR
+        else:
+            self._doubts = np.maximum(self._doubts + against, 0)
+            self.alarm = bool(self._doubts.max() > _ALARM)
+        if self.alarm:
+            self._doubts[:] = 0
+            self.inverse_temperature = float(_TRUSTS[_USABLE][self._recent[_USABLE].argmax()])
+        elif not self._doubts.any():
+            self.inverse_temperature, self.suspect, self._relief = 1.0, 0, 0.0
+            self._recent[:] = 0
+
+
+def _log_likelihoods(evidence: NDArray[np.float32], log_prior: NDArray[np.float32], truth: int) -> NDArray[np.float64]:
+    """L for each of `_TRUSTS`, allowing for artefacts."""
+    logits = _TRUSTS[:, None] * evidence + log_prior
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    p = odds[:, truth] / odds.sum(axis=1, dtype=np.float64)
+    return np.asarray(np.log((1 - _ARTEFACTS) * p + _ARTEFACTS * p[1]))
+
+
+# MERGED: Why have the answers become unreliable? Recent trials are scored again, with each likely fault undone.
+
+_STEP_MS, _FINE_MS, _FARTHEST_MS = 20, 10, 240
+_SWAPS = 4  # how many pairs of channels are tried
+_CONVINCING = 6.0  # nats above both guessing and the trials as they are, which allows for the many faults tried
+_SHRINKAGES = np.array([0.25, 0.5, 0.75, 1.0])
+
+
+class Suspect(NamedTuple):
+    """A trial's final window before whitening, and the gallery row that its marker names."""
+
+    resampled: Signal
+    row: int
+
+
+class Cause(NamedTuple):
+    sentence: str
+    undo: Callable[[Signal], Signal]  # on (n, channels, times)
+    shift_ms: int = 0
+
+
+def diagnose(scorer: Scorer, whitener: Whitener | None, trials: Sequence[Suspect], delay_ms: float) -> str | None:
+    """The likely cause as a sentence, if any convinces. `delay_ms` is in force. Whitened trials have no `whitener`."""
+    signals = np.nan_to_num(np.stack([trial.resampled for trial in trials]))
+    rows, sfreq = np.array([trial.row for trial in trials]), scorer.model.contract.sfreq
+    if in_blocks(rows):  # some fault would fit their drift
+        return None
+
+    def fit_of(fault: Cause) -> float:
+        undone = np.ascontiguousarray(fault.undo(signals))
+        return _log_likelihood(scorer, whitener.whiten(undone) if whitener else undone, rows)
+
+    faults = [Cause("The polarity seems inverted: check the amplifier's sign and reference.", np.negative)]
+    faults += [_shift(ms, sfreq, delay_ms) for ms in range(-_FARTHEST_MS, _FARTHEST_MS + 1, _STEP_MS) if ms]
+    if whitener:
+        faults += _swaps(whitener, signals)
+    if whitener and not scorer.model.contract.subtracts:  # or else the reference makes no difference
+        faults.append(_reference(whitener))
+    fits = {fault: fit_of(fault) for fault in faults}
+    if rough := max(fits, key=fits.__getitem__).shift_ms:
+        finer = [_shift(rough + step, sfreq, delay_ms) for step in (-_FINE_MS, _FINE_MS)]
+        fits |= {fault: fit_of(fault) for fault in finer}
+    best = max(fits, key=fits.__getitem__)
+    guessing = float(_log_softmax(scorer.log_prior)[rows].sum())
+    is_convincing = fits[best] > max(guessing, fit_of(Cause("", np.asarray))) + _CONVINCING
+    return best.sentence if is_convincing else None
+
+
+def _log_likelihood(scorer: Scorer, whitened: Signal, rows: NDArray[np.intp]) -> float:
+    """Σ log p(truth), at the trust in the evidence that makes it highest."""
+    evidence = scorer.score(-1, whitened).fused - scorer.log_prior
+    scale = scorer.confidence(-1, 1, len(scorer.gallery)).scale
+    log_p = (
+        _log_softmax(scale * inverse_temperature * evidence + scorer.log_prior) for inverse_temperature in _SHRINKAGES
+    )
+    return max(float(each[np.arange(len(rows)), rows].sum()) for each in log_p)
+
+
+def _log_softmax(log_odds: NDArray[np.floating]) -> NDArray[np.floating]:
+    return torch.from_numpy(log_odds).log_softmax(dim=-1).numpy()
+
+
+def _shift(ms: int, sfreq: float, delay_ms: float) -> Cause:
+    """Markers that come `ms` before their stimuli, so that the response lies that much later in the window."""
+
+    def undo(signals: Signal) -> Signal:
+        times = np.arange(signals.shape[-1]) + round(ms * sfreq / 1000)
+        return signals[..., times.clip(0, signals.shape[-1] - 1)]
+
+    sentence = f"The markers seem {abs(ms)} ms {'early' if ms > 0 else 'late'}: try --delay {delay_ms + ms:g}."
+    return Cause(sentence, undo, ms)
+
+
+def _reference(whitener: Whitener) -> Cause:
+    """Another reference adds one time course to every channel. The likeliest one, given the noise, is taken off."""
+    common = whitener.matrix.sum(axis=1)  # what whitening makes of the same value on every channel
+    weights = (common @ whitener.matrix / (common @ common)).astype(np.float32)
+    sentence = "The reference seems to differ from training's: use the same reference electrode or average."
+    return Cause(sentence, lambda signals: signals - (weights @ signals)[:, None])
+
+
+def _swaps(whitener: Whitener, signals: Signal) -> Iterator[Cause]:
+    """The pairs of channels whose exchange makes the noise most like training's: it has the least whitened energy."""
+    centred = signals - signals.mean(axis=-1, keepdims=True)
+    covariance = np.tensordot(centred, centred, axes=([0, 2], [0, 2])).astype(np.float64)
+    for first, second in likeliest_swaps(whitener.matrix.T @ whitener.matrix, covariance, _SWAPS):
+        order = swapped(len(covariance), first, second)
+        names = f"{whitener.ch_names[first]} and {whitener.ch_names[second]}"
+        yield Cause(f"The channels {names} seem swapped: check their leads.", partial(np.take, indices=order, axis=1))
+
+
+# MERGED: One session's watch over its own answers: the test of their probabilities, and the search for a cause.
 
 _KEPT, _LEAST = 120, 30  # trials to diagnose on
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 10, 500  # trials between two diagnoses
@@ -47,7 +204,7 @@ class Monitor:
             self._due_in -= 1
         else:
             suspects = list(self._recent)[-max(self.reliability.suspect, _LEAST) :]
-            self._start(lambda: diagnose(scorer, answer.prepared.cleaner, suspects, delay_ms))
+            self._start(lambda: diagnose(scorer, answer.prepared.whitener, suspects, delay_ms))
 
     def _start(self, diagnosis: Callable[[], str | None]) -> None:
         """It is tried often at first, and ever more seldom while the fault lasts."""

@@ -1,33 +1,37 @@
 """The one way through: blocks → trials → preprocessing → scores → evidence. No socket, thread or clock.
 
 `serve`, `decode`, `evaluate` and `live` differ only in where the blocks come from and where the outcomes go. Every
-stimulus ends in one final `Answer` or one `Drop`, and every question in one final `Standing`.
+stimulus ends in one final `Answer` or one `Drop`, and every question in one final `DecisionState`.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
-from cogstream.decoder.answers import Answer, Repeated, concepts_message, dropped_message
-from cogstream.decoder.evidence import Pool, score_evidence, to_pool
-from cogstream.decoder.labels import named_by
+import numpy as np
+
 from cogstream.decoder.learning.learner import Learner
 from cogstream.decoder.model import subject_of
 from cogstream.decoder.monitor import Monitor
-from cogstream.decoder.preprocessing.noise import Noise
+from cogstream.decoder.outputs import Answer, Repeated, concepts_message, dropped_message
+from cogstream.decoder.preprocessing import health
+from cogstream.decoder.preprocessing.adaptation import Noise
 from cogstream.decoder.preprocessing.preprocessor import Prepared, Preprocessor
 from cogstream.decoder.preprocessing.repair import UNFAMILIAR
-from cogstream.decoder.questions import Questions, Standing
-from cogstream.decoder.scheduler import AT_ONCE, Scheduler
-from cogstream.decoder.scoring import Scorer
-from cogstream.decoder.settings import Settings
-from cogstream.stream.messages import Concepts, Decision, Dropped
+from cogstream.decoder.questions import DecisionState, Questions
+from cogstream.decoder.runtime.scheduler import AT_ONCE, Scheduler
+from cogstream.decoder.runtime.settings import Settings
+from cogstream.decoder.scoring.pooling import Pool, score_evidence, to_pool
+from cogstream.decoder.scoring.scorer import Scorer
+from cogstream.decoder.stimuli import named_by
+from cogstream.stream.messages import Channel, Concepts, Counts, Decision, Dropped, Status, Trace
 from cogstream.stream.signal import Block, Header, Recording
+from cogstream.stream.terminal import listing
 from cogstream.stream.timing.epocher import Drop, Epoch
 from cogstream.stream.timing.experiment import Question, Session
 from cogstream.stream.timing.retiming import Timing
 from cogstream.stream.timing.trials import Cut, Trial, TrialCutter
 
-Outcome = Answer | Drop[Trial] | Standing
+Outcome = Answer | Drop[Trial] | DecisionState
 
 _MAX_ABSENT_KINDS = 20
 
@@ -143,7 +147,7 @@ class Pipeline:
         cuts = self._cuts(self._new_cutter(), recording)
         self._preprocessor.calibrate_on(cut for cut in cuts if isinstance(cut, Epoch) and cut.final)
 
-    def rehearse(self) -> list[Concepts]:
+    def warm_up(self) -> list[Concepts]:
         """Answer the epochs that are nearly whole, to no effect but that the code and weights are in the caches."""
         messages = []
         for epoch in self.cutter.due():
@@ -156,7 +160,7 @@ class Pipeline:
     def message(self, outcome: Outcome, latency_ms: float = 0.0) -> Concepts | Dropped | Decision:
         if isinstance(outcome, Answer):
             return concepts_message(outcome, self.settings.top_k, latency_ms)
-        if isinstance(outcome, Standing):
+        if isinstance(outcome, DecisionState):
             return outcome.decision
         return dropped_message(outcome)
 
@@ -176,8 +180,8 @@ class Pipeline:
     def _decode(self, cuts: Iterable[Cut], overloaded: Callable[[], bool] | None = None) -> Iterator[Outcome]:
         for cut in cuts:
             if isinstance(cut, Question):
-                trust = self._state_of(cut.session).monitor.reliability.trust
-                if standing := self._questions.close(cut, self.scorer, trust):
+                inverse_temperature = self._state_of(cut.session).monitor.reliability.inverse_temperature
+                if standing := self._questions.close(cut, self.scorer, inverse_temperature):
                     yield standing
                 self._take_refit()
             elif isinstance(cut, Drop):
@@ -201,7 +205,7 @@ class Pipeline:
         if epoch.final:
             trial.session.answered += 1
             yield self._pooled(answer, state)
-            if standing := self._questions.add(answer, state.monitor.reliability.trust):
+            if standing := self._questions.add(answer, state.monitor.reliability.inverse_temperature):
                 yield standing
             self._look_back(answer, state)
         else:
@@ -219,20 +223,34 @@ class Pipeline:
 
     def _answer(self, epoch: Epoch[Trial], prepared: Prepared, state: SessionState) -> Answer:
         scorer, reliability = self.scorer, state.monitor.reliability
-        scores = scorer.score(epoch.window, prepared.cleaned.signal[None])
-        trust = 0.0 if UNFAMILIAR in prepared.cleaned.flags else reliability.trust
-        ranking = scorer.rank(epoch.window, scores.fused[0], rows=scorer.rows_of(epoch.trial.candidates), trust=trust)
+        scores = scorer.score(epoch.window, prepared.whitened.signal[None])
+        inverse_temperature = 0.0 if UNFAMILIAR in prepared.whitened.flags else reliability.inverse_temperature
+        ranking = scorer.rank(
+            epoch.window,
+            scores.fused[0],
+            rows=scorer.rows_of(epoch.trial.candidates),
+            inverse_temperature=inverse_temperature,
+        )
         return Answer(epoch.trial, epoch.window, epoch.final, scorer, prepared, scores, ranking, reliability.alarm)
 
     def _pooled(self, answer: Answer, state: SessionState) -> Answer:
         scorer, marker, features = answer.scorer, answer.trial.marker, answer.scores.features[0]
         if not self.pools or not answer.familiar or marker is None or marker.id not in scorer.gallery.rows:
             return answer
-        evidence = state.pool.add(marker.id, to_pool(scorer, answer.prepared.cleaned.signal, features))
+        evidence = state.pool.add(marker.id, to_pool(scorer, answer.prepared.whitened.signal, features))
         if evidence.count == 1:
             return answer._replace(pooled=Repeated(1, features, answer.ranking))
-        scores, trust = score_evidence(scorer, -1, [evidence]), state.monitor.reliability.trust
-        ranking = scorer.rank(-1, scores.fused[0], repetitions=evidence.count, rows=answer.ranking.rows, trust=trust)
+        scores, inverse_temperature = (
+            score_evidence(scorer, -1, [evidence]),
+            state.monitor.reliability.inverse_temperature,
+        )
+        ranking = scorer.rank(
+            -1,
+            scores.fused[0],
+            repetitions=evidence.count,
+            rows=answer.ranking.rows,
+            inverse_temperature=inverse_temperature,
+        )
         return answer._replace(pooled=Repeated(evidence.count, scores.features[0], ranking))
 
     def _look_back(self, answer: Answer, state: SessionState) -> None:
@@ -261,3 +279,93 @@ class Pipeline:
 def _counted(drop: Drop[Trial]) -> Drop[Trial]:
     drop.trial.session.drops[drop.reason] += 1
     return drop
+
+
+# MERGED: What a pipeline can say of itself: its counts, the channels' health and its warnings.
+
+_ENOUGH_MARKERS = 20  # to say that none of them is what it should be
+_NAMED = 8
+
+
+def status_of(pipeline: Pipeline) -> Status:
+    scorer, session, noise, header = pipeline.scorer, pipeline.session, pipeline.noise, pipeline.cutter.header
+    training, rows = scorer.model.training, scorer.rows_of(pipeline.cutter.experiment.candidates)
+    progress = noise.progress if noise and noise.whitener is None else None
+    return Status(
+        session=session.number,
+        state="calibrating" if progress else "running",
+        detail=progress or "",
+        warnings=warnings_of(pipeline),
+        counts=Counts(session.stimuli, session.answered, session.drops.total(), session.ignored.total()),
+        drops=dict(session.drops),
+        ignored=dict(session.ignored),
+        channels=_channels(pipeline),
+        flags=pipeline.state.flags,
+        noise_shift=noise.shift if noise else None,
+        gallery=len(scorer.gallery if rows is None else rows),
+        verdict=training["verdict"],
+        simulated=bool(header and header.simulated) or training["simulated"],
+        classes=scorer.model.has_classes,
+        pooling=pipeline.pools,
+        unreliable=pipeline.state.monitor.warning,
+        learning=pipeline.learner.progress if pipeline.learner else None,
+    )
+
+
+def warnings_of(pipeline: Pipeline) -> list[str]:
+    """Sentences for a person, the same for `serve`, `decode` and `evaluate`."""
+    scorer, session, state = pipeline.scorer, pipeline.session, pipeline.state
+    gallery, training, warnings = scorer.gallery, scorer.model.training, []
+    if unreliable := state.monitor.warning or state.cue_monitor.warning:
+        warnings.append(unreliable)
+    if noise := pipeline.noise:
+        warnings += noise.warnings()
+    if pipeline.learner:
+        warnings += pipeline.learner.warnings
+    if training["verdict"] == "confounded":
+        warnings.append("The model was trained on a confounded design: its answers may reflect drift, not sight.")
+    if training.get("validation", {}).get("at_chance"):
+        warnings.append("The model was at chance in training's validation: its answers are guesses.")
+    if session.ignored.total() >= _ENOUGH_MARKERS and not session.stimuli:
+        warnings.append("Markers arrive, but none counts as a stimulus. Name the stimuli with --events.")
+    if scorer.model.attention:
+        return warnings
+    if state.absent.total() >= _ENOUGH_MARKERS and not state.n_in_gallery:
+        warnings.append(
+            f"No marker ({listing(state.absent)}) names an entry of the gallery ({', '.join(gallery.ids[:3])}, ...), "
+            "so no answer is scored. If they should, give their --gallery."
+        )
+    if unknown := sorted(id_ for id_ in session.named if id_ not in gallery.rows):
+        more = f" and {len(unknown) - _NAMED} more" if len(unknown) > _NAMED else ""
+        warnings.append(f"These candidates are not in the gallery: {', '.join(unknown[:_NAMED])}{more}.")
+    return warnings
+
+
+class Warnings:
+    """Tells which warnings are new, though their figures move."""
+
+    def __init__(self) -> None:
+        self._standing: set[str] = set()
+
+    def news(self, warnings: list[str]) -> list[str]:
+        gists = {"".join(letter for letter in warning if letter.isalpha()): warning for warning in warnings}
+        news = [warning for gist, warning in gists.items() if gist not in self._standing]
+        self._standing = set(gists)
+        return news
+
+
+def trace_of(pipeline: Pipeline) -> Trace | None:
+    """None while there is no signal in volts."""
+    header = pipeline.cutter.header
+    if header is None or header.preprocessed:
+        return None
+    return health.trace(pipeline.cutter.recent(health.SECONDS), header.sfreq, pipeline.scorer.model.contract.ch_names)
+
+
+def _channels(pipeline: Pipeline) -> list[Channel]:
+    header, noise = pipeline.cutter.header, pipeline.noise
+    if header is None or noise is None:
+        return []
+    usual = np.diag(noise.whitener.covariance) if noise.whitener else None
+    ch_names = pipeline.scorer.model.contract.ch_names
+    return health.channel_health(pipeline.cutter.recent(health.SECONDS), header.sfreq, ch_names, usual)

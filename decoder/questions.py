@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cogstream.decoder.answers import Answer
-from cogstream.decoder.evidence import Evidence, score_evidence, to_pool
-from cogstream.decoder.labels import ATTENDED, IGNORED
-from cogstream.decoder.scoring import Floats, Scorer, best_first, softmax
-from cogstream.decoder.settings import Settings
+from cogstream.decoder.outputs import Answer
+from cogstream.decoder.runtime.settings import Settings
+from cogstream.decoder.scoring.pooling import Evidence, score_evidence, to_pool
+from cogstream.decoder.scoring.scorer import Floats, Scorer, best_first, softmax
+from cogstream.decoder.stimuli import ATTENDED, IGNORED
 from cogstream.stream.messages import Choice, Decision
 from cogstream.stream.timing.experiment import Question, flashed
 
@@ -26,7 +26,7 @@ _MAX_FLASHED = 10_000
 _PROBES = 24
 
 
-class Standing(NamedTuple):
+class DecisionState(NamedTuple):
     """A question after one more trial, or at its close."""
 
     decision: Decision
@@ -49,14 +49,14 @@ class WhichPicture:
         self.features: Floats | None = None
 
     def add(self, answer: Answer) -> None:
-        self._evidence.add(to_pool(answer.scorer, answer.prepared.cleaned.signal, answer.scores.features[0]))
+        self._evidence.add(to_pool(answer.scorer, answer.prepared.whitened.signal, answer.scores.features[0]))
         self.trials += 1
 
-    def posterior(self, scorer: Scorer, trust: float, top_k: int) -> Posterior:
+    def posterior(self, scorer: Scorer, inverse_temperature: float, top_k: int) -> Posterior:
         """The best `top_k`. The rest of the gallery, and a stimulus outside it, share the prior of none."""
         gallery, rows = scorer.gallery, scorer.rows_of(self._question.candidates)
         rows = np.arange(len(gallery)) if rows is None else rows
-        ratios = self._ratios(scorer, trust, len(rows)) if self.trials else np.zeros(len(gallery))
+        ratios = self._ratios(scorer, inverse_temperature, len(rows)) if self.trials else np.zeros(len(gallery))
         n_others = len(gallery) - len(rows)
         outside = NONE_OF_THEM / 2 if n_others else NONE_OF_THEM
         priors = np.full(len(gallery), (NONE_OF_THEM - outside) / max(n_others, 1))
@@ -65,7 +65,7 @@ class WhichPicture:
         best = rows[best_first(ratios[rows], top_k)]
         return Posterior([gallery.ids[row] for row in best], [gallery.concepts[row] for row in best], p[best])
 
-    def _ratios(self, scorer: Scorer, trust: float, size: int) -> NDArray[np.float64]:
+    def _ratios(self, scorer: Scorer, inverse_temperature: float, size: int) -> NDArray[np.float64]:
         """Each entry's log-likelihood ratio against a stimulus outside the gallery.
 
         That one's likelihood is the mean over the training pictures, which are a sample of all others. Where there are
@@ -73,7 +73,7 @@ class WhichPicture:
         """
         scores, accumulation = score_evidence(scorer, -1, [self._evidence]), scorer.model.accumulation
         self.features = scores.features[0]
-        slope = trust * scorer.confidence(-1, 1, size).scale * accumulation.gain(self.trials)
+        slope = inverse_temperature * scorer.confidence(-1, 1, size).scale * accumulation.gain(self.trials)
         logits = slope * (scores.fused[0] - scorer.log_prior).astype(np.float64)
         outsiders = scorer.score_outsiders(scores.features)
         if outsiders is not None:
@@ -117,13 +117,13 @@ class WhichAttended:
             return
         evidence = [self._evidence.setdefault(id_, Evidence()) for id_ in ids]
         for each in evidence:
-            each.add(to_pool(scorer, answer.prepared.cleaned.signal, answer.scores.features[0]))
+            each.add(to_pool(scorer, answer.prepared.whitened.signal, answer.scores.features[0]))
         scores = score_evidence(scorer, -1, evidence).fused - scorer.log_prior
         margins = scores[:, scorer.gallery.rows[ATTENDED]] - scores[:, scorer.gallery.rows[IGNORED]]
         self._margins.update(zip(ids, margins.tolist(), strict=True))
         self.trials += 1
 
-    def posterior(self, scorer: Scorer, trust: float, top_k: int) -> Posterior:
+    def posterior(self, scorer: Scorer, inverse_temperature: float, top_k: int) -> Posterior:
         """The best `top_k` of the declared candidates, or if there are none of those flashed so far."""
         ids = list(self._question.candidates or self._evidence)
         if not ids:
@@ -133,7 +133,7 @@ class WhichAttended:
         for place, id_ in enumerate(ids):
             if id_ in self._evidence:
                 gain = accumulation.gain(self._evidence[id_].count)
-                ratios[place] = trust * scale * gain * (self._margins[id_] - (accumulation.bar or 0.0))
+                ratios[place] = inverse_temperature * scale * gain * (self._margins[id_] - (accumulation.bar or 0.0))
         has_seen_all = self._question.candidates or any(each.count > 1 for each in self._evidence.values())
         prior = (1 - NONE_OF_THEM) / (len(ids) if has_seen_all else len(ids) + _UNSEEN)
         p = _posterior(ratios, np.full(len(ids), prior), 1 - prior * len(ids))
@@ -162,7 +162,7 @@ class Questions:
         """Whether some question has evidence and no decision yet."""
         return bool(self._open)
 
-    def add(self, answer: Answer, trust: float) -> Standing | None:
+    def add(self, answer: Answer, inverse_temperature: float) -> DecisionState | None:
         """Take a final answer. An unfamiliar trial, or one on the timer, is no evidence."""
         question = answer.trial.question
         if question is None or question in self._decided:
@@ -172,23 +172,28 @@ class Questions:
         state = self._open[question]
         if answer.familiar and answer.trial.marker:
             state.add(answer)
-        decision = self._decision(question, state, answer.scorer, trust, over=False)
+        decision = self._decision(question, state, answer.scorer, inverse_temperature, over=False)
         if decision.final:
             del self._open[question]
             self._decided.add(question)
-        return Standing(decision, answer, state.features)
+        return DecisionState(decision, answer, state.features)
 
-    def close(self, question: Question, scorer: Scorer, trust: float) -> Standing | None:
+    def close(self, question: Question, scorer: Scorer, inverse_temperature: float) -> DecisionState | None:
         if question in self._decided:
             self._decided.remove(question)
             return None
         state = self._open.pop(question, None) or self._kind(question)
-        return Standing(self._decision(question, state, scorer, trust, over=True))
+        return DecisionState(self._decision(question, state, scorer, inverse_temperature, over=True))
 
     def _decision(
-        self, question: Question, state: WhichAttended | WhichPicture, scorer: Scorer, trust: float, over: bool
+        self,
+        question: Question,
+        state: WhichAttended | WhichPicture,
+        scorer: Scorer,
+        inverse_temperature: float,
+        over: bool,
     ) -> Decision:
-        ids, concepts, p = state.posterior(scorer, trust, self._settings.top_k)
+        ids, concepts, p = state.posterior(scorer, inverse_temperature, self._settings.top_k)
         top = [Choice(*choice) for choice in zip(ids, concepts, p.tolist(), strict=True)]
         sure = not over and state.trials > 0 and top[0].p >= self._settings.confidence
         return Decision(

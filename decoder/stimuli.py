@@ -3,17 +3,21 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
+from urllib.parse import quote, unquote
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from cogstream.decoder.tensors import read_tensors, write_tensors
+from cogstream.decoder.runtime.tensors import read_tensors, write_tensors
 from cogstream.stream.errors import InputError
-from cogstream.stream.markers import parse
+from cogstream.stream.markers import Marker, parse
+from cogstream.stream.timing.experiment import flashed
+from cogstream.stream.timing.trials import Trial
 
 CLASS = "class"  # the one modality of a model trained without stimuli
 
@@ -92,3 +96,83 @@ def as_stimuli(given: object, argument: str) -> Stimuli:
     if not isinstance(given, Stimuli):
         raise InputError(f"{argument} is the path of a stimulus file or a Stimuli, not {type(given).__name__}.")
     return given
+
+
+# What made a modality's targets, as text: the backbone's name, then `key=value` details, with no space in either.
+
+
+@dataclass(frozen=True)
+class Provenance:
+    backbone: str
+    details: Mapping[str, str]
+
+    @classmethod
+    def parse(cls, text: str) -> "Provenance":
+        backbone, *pairs = text.split(" ")
+        details = {}
+        for pair in pairs:
+            key, _, value = pair.partition("=")
+            details[key] = unquote(value)
+        return cls(backbone, details)
+
+    def __str__(self) -> str:
+        return " ".join([self.backbone, *(f"{key}={quote(value, '/:')}" for key, value in self.details.items())])
+
+
+def same_space(modality: str, first: str | None, second: str | None) -> bool:
+    """Whether embeddings from these two sources can be compared. What one of them does not record is taken on trust.
+
+    They need the same backbone at the same revision, and for `layout` the same layer and grid too.
+    """
+    if not first or not second:
+        return True
+    one, other = Provenance.parse(first), Provenance.parse(second)
+    if one.backbone != other.backbone:
+        return False
+    revisions = {source.details["revision"] for source in (one, other) if "revision" in source.details}
+    if len(revisions) > 1:
+        return False
+    if modality == "layout":
+        return {**one.details, "revision": ""} == {**other.details, "revision": ""}
+    return True
+
+
+# MERGED: What a trial is learned as, and scored against.
+
+Labelling = Literal["markers", "folders", "attention"]
+ATTENDED, IGNORED = "attended", "ignored"  # the classes of an attention model
+
+_BLOCK_LAGS = range(5, 11)
+_BLOCKED = 0.3
+
+
+def label_of(trial: Trial, labelling: Labelling, known: Container[str] = ()) -> str | None:
+    """The marker; the marker up to its last `/`; or whether it flashed its question's cue. None if that is unknown.
+
+    A question's markers need not name its stimulus. Where one is not among the `known` ids and the cue is, that stands.
+    """
+    cue = trial.question.cue if trial.question else None
+    if trial.marker is None:
+        return None
+    if labelling == "attention":
+        if cue is None:
+            return None
+        return ATTENDED if cue in flashed(trial.marker) else IGNORED
+    named = named_by(trial.marker, labelling)
+    return cue if cue is not None and cue in known and named not in known else named
+
+
+def named_by(marker: Marker, labelling: Labelling) -> str:
+    if labelling == "folders":
+        return marker.id.rpartition("/")[0] or marker.id
+    return marker.id
+
+
+def in_blocks(labels: ArrayLike) -> bool:
+    """Whether a label tells those some trials later: Cohen's kappa, (agreement - chance) / (1 - chance), is high."""
+    _, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    if len(codes) <= 2 * _BLOCK_LAGS[-1]:
+        return False
+    chance = np.square(counts / len(codes)).sum()
+    agreement = np.mean([np.mean(codes[lag:] == codes[:-lag]) for lag in _BLOCK_LAGS])
+    return bool(agreement - chance >= _BLOCKED * (1 - chance))

@@ -1,19 +1,128 @@
-"""Keeps a live signal as BrainVision files, which only ever grow at the end and so survive a crash.
+"""How cogstream spells a signal in BrainVision's three files, and how it reads its own spelling back.
 
-Markers are stored at the samples where the live clock put them, so decoding a recording repeats the live answers.
+A marker has a type and a description. MNE calls it `type/description`, and makes no event of a type that begins with
+`Bad`. EEGLAB goes by the description alone, and cuts no epoch across a `boundary`. So only a stimulus that has its
+sample is written as a `Stimulus`, and the description of one that has not never looks like a stimulus's.
 """
 
 import logging
+import re
 from collections import deque
 from datetime import UTC, datetime, timedelta
+from io import FileIO
 from pathlib import Path
 from typing import NamedTuple
 
-from cogstream.stream.brainvision import SUFFIXES, Files
+import numpy as np
+
 from cogstream.stream.errors import InputError
 from cogstream.stream.files import check_writable
-from cogstream.stream.markers import NEW_SESSION, parse
-from cogstream.stream.signal import Block, Header
+from cogstream.stream.markers import NEW_SESSION, StimulusFilter, parse
+from cogstream.stream.signal import Block, Event, Header
+from cogstream.stream.terminal import printable
+from cogstream.stream.timing.aligner import HELD
+
+SUFFIXES = (".vhdr", ".vmrk", ".eeg")
+
+_NOTES = "cogstream="
+_UNPLACED = re.compile(r"(?:Bad Marker|Comment)/unplaced (?P<problem>\w+): ?(?P<text>.*)")
+_UNPLACED_IN_0_1 = re.compile(r"Unplaced-(?P<problem>\w+)/(?P<text>.*)")
+
+
+def notes_of(path: Path) -> str | None:
+    """The `Header.notes` of a recording that cogstream wrote, given any of its files; None for any other."""
+    vhdr = path.with_suffix(".vhdr")
+    if path.suffix not in SUFFIXES or not vhdr.is_file():
+        return None
+    lines = vhdr.read_text("utf-8", errors="replace").splitlines()
+    return next((line.removeprefix(_NOTES) for line in lines if line.startswith(_NOTES)), None)
+
+
+def as_sent(annotation: str) -> str:
+    """A marker's own text, from what MNE calls it. Version 0.1.0 wrote U+FFFD for a line end that closed one."""
+    return re.sub(r"^(Stimulus|Comment)/", "", annotation).rstrip("\ufffd")
+
+
+def unplaced_marker(annotation: str) -> tuple[str, str] | None:
+    """The text and the problem of a marker that never had a sample, if that is what MNE calls so."""
+    found = _UNPLACED.fullmatch(annotation) or _UNPLACED_IN_0_1.fullmatch(annotation)
+    return (found["text"], found["problem"]) if found else None
+
+
+class Files:
+    """One .vhdr, .vmrk and .eeg, from sample `first` of the stream on, which was taken at `start` (UTC)."""
+
+    def __init__(self, path: Path, header: Header, first: int, start: datetime) -> None:
+        self._first = first
+        self._n_marks = 0
+        self._is_stimulus = StimulusFilter()
+        self._scale = np.array([1.0 if name in header.auxiliary else 1e6 for name in header.ch_names])
+        self._eeg = path.with_suffix(".eeg").open("xb", buffering=0)
+        self._vmrk = path.with_suffix(".vmrk").open("xb", buffering=0)
+        common = f"[Common Infos]\nCodepage=UTF-8\nDataFile={path.stem}.eeg\n"
+        opening = f"Brain Vision Data Exchange Marker File, Version 1.0\n\n{common}\n[Marker Infos]\n"
+        _append(self._vmrk, opening.encode())
+        self._write_mark("New Segment", "", first, 1, f",{start:%Y%m%d%H%M%S%f}")
+        listed = "".join(
+            f"Ch{k}={_field(name)},,1,{'n/a' if name in header.auxiliary else 'µV'}\n"
+            for k, name in enumerate(header.ch_names, 1)
+        )
+        with path.open("x", encoding="utf-8") as vhdr:
+            vhdr.write(
+                f"Brain Vision Data Exchange Header File Version 1.0\n\n{common}MarkerFile={path.stem}.vmrk\n"
+                f"DataFormat=BINARY\nDataOrientation=MULTIPLEXED\nNumberOfChannels={len(header.ch_names)}\n"
+                f"SamplingInterval={1e6 / header.sfreq!r}\n\n[Binary Infos]\nBinaryFormat=IEEE_FLOAT_32\n\n"
+                f"[Channel Infos]\n{listed}\n[Comment]\n{_NOTES}{header.notes()}\n"
+            )
+
+    def write_signal(self, block: Block) -> None:
+        """The block's samples and gaps."""
+        _append(self._eeg, (block.samples * self._scale).astype("<f4").tobytes())
+        for gap in block.gaps:
+            if gap.stop > self._first:
+                start = max(gap.start, self._first)
+                self._write_mark("Bad Interval", "boundary", start, gap.stop - start)
+
+    def write_event(self, event: Event, last: int) -> None:
+        """`last` is the newest sample that has been written."""
+        text = event.text.strip()
+        is_stimulus = self._is_stimulus(text) is not None
+        problem = event.problem or ("incomplete" if event.sample < self._first else None)
+        if problem is None:
+            self._write_mark("Stimulus" if is_stimulus else "Comment", text, event.sample, 1)
+            return
+        # MNE rejects the epochs around a `Bad` marker, which is right only where an unknown stimulus may lie.
+        kind = "Bad Marker" if is_stimulus and problem != HELD else "Comment"
+        self._write_mark(kind, f"unplaced {problem}: {text}", max(min(event.sample, last), self._first), 1)
+
+    def close(self) -> None:
+        self._eeg.close()
+        self._vmrk.close()
+
+    def _write_mark(self, kind: str, description: str, sample: int, size: int, date: str = "") -> None:
+        self._n_marks += 1
+        line = f"Mk{self._n_marks}={kind},{_field(description)},{sample - self._first + 1},{size},0{date}\n"
+        _append(self._vmrk, line.encode())
+
+
+def _field(text: str) -> str:
+    return printable(text).replace(",", "\\1")
+
+
+def _append(file: FileIO, content: bytes) -> None:
+    """Write all of `content` or none of it."""
+    written = 0
+    try:
+        while written < len(content):
+            written += file.write(content[written:])
+    except OSError:
+        file.truncate(file.tell() - written)
+        raise
+
+
+# MERGED: Keeps a live signal as BrainVision files, which only ever grow at the end and so survive a crash.
+#
+# Markers are stored at the samples where the live clock put them, so decoding a recording repeats the live answers.
 
 log = logging.getLogger(__name__)
 

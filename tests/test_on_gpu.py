@@ -6,7 +6,8 @@ import pytest
 from fake_gpu import fake_gpu
 from own_experts import estimator, network
 
-from cogstream.decoder import graph, load
+from cogstream.decoder import load
+from cogstream.decoder.runtime import device as graph
 from cogstream.decoder.stimuli import Stimuli
 from cogstream.train import evaluate, fit, fitting
 from cogstream.train.audit import ALL, networks

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from cogstream.tools.tables import plain_console, print_tables
 from cogstream.train.audit import Audit
+from cogstream.train.report.terminal import plain_console, print_tables
 
 _COLOURS = {"sound": "green", "confounded": "red", "inconclusive": "yellow"}
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import typer
 
 from cogstream.stream.errors import InputError
-from cogstream.stream.text import brief, printable
+from cogstream.stream.terminal import brief, printable
 
 COMMANDS = (
     "demo", "embed", "stimuli", "present", "record", "audit", "train", "evaluate", "reproduce", "decode", "serve",
@@ -85,7 +85,7 @@ def main() -> None:
         log.error("error: %s", error)
         sys.exit(2)
     except (MemoryError, RuntimeError) as error:
-        from cogstream.decoder.device import is_out_of_memory
+        from cogstream.decoder.runtime.device import is_out_of_memory
 
         if not is_out_of_memory(error):
             raise

@@ -4,11 +4,10 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 
-from cogstream.decoder.answers import Answer
-from cogstream.decoder.jobs import job_for
+from cogstream.decoder.outputs import Answer
 from cogstream.decoder.pictures.folder import PictureFolder
-from cogstream.decoder.pipeline import Outcome, Pipeline
-from cogstream.decoder.status import Warnings, warnings_of
+from cogstream.decoder.pictures.job import job_for
+from cogstream.decoder.pipeline import Outcome, Pipeline, Warnings, warnings_of
 from cogstream.stream.messages import Message, Sequencer
 from cogstream.stream.signal import Recording
 

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from cogstream.decoder.pictures.settings import PictureSettings
-from cogstream.decoder.settings import Settings
+from cogstream.decoder.runtime.settings import Settings
 from cogstream.stream.errors import InputError
-from cogstream.tools.report import result_tables
-from cogstream.tools.tables import print_tables
 from cogstream.train.audit.result import Table
 from cogstream.train.evaluation.spreads import read_results, spreads
+from cogstream.train.report import result_tables
+from cogstream.train.report.terminal import print_tables
 
 if TYPE_CHECKING:
     from cogstream.stream.signal import Recording
-    from cogstream.train.people import Grouping
-    from cogstream.train.settings import TrainingSettings
+    from cogstream.train.dataset import Grouping
+    from cogstream.train.presets import TrainingSettings
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Outputs:
 
     def __post_init__(self) -> None:
         if self.report:
-            from cogstream.tools.report import check_report_path
+            from cogstream.train.report import check_report_path
 
             check_report_path(self.report)
         if self.trials:
@@ -89,7 +89,7 @@ def summarise_results(files: Sequence[Path], outputs: Outputs) -> None:
     results = read_results(files)
     outputs.show(spreads(results), result_tables.spread_tables(results))
     if outputs.report:
-        from cogstream.tools.report.page import write_subjects_report
+        from cogstream.train.report.page import write_subjects_report
 
         write_subjects_report(outputs.report, results, files)
 
@@ -108,7 +108,7 @@ def evaluate_model(
 
     from cogstream.decoder import load
     from cogstream.decoder.pictures.folder import PictureFolder
-    from cogstream.decoder.preprocessing.resampling import Resampler
+    from cogstream.decoder.preprocessing.filters import Resampler
     from cogstream.train.evaluation import reconstruction
     from cogstream.train.evaluation.evaluate import summarise
     from cogstream.train.evaluation.trial_table import write_trials
@@ -117,23 +117,30 @@ def evaluate_model(
     decoder = load(files.model, files.gallery, files.device, experts=files.experts)
     contract = decoder.model.contract
     read = partial(read, events=settings.events_for(contract.events), check=partial(Resampler, contract))
-    examined = examine(decoder, read(), settings, keep_volts=outputs.report is not None)
-    result, pairs = summarise(examined), list[tuple[Path, Path]]()
+    predictions = examine(decoder, read(), settings, keep_volts=outputs.report is not None)
+    result, pairs = summarise(predictions), list[tuple[Path, Path]]()
     if outputs.trials:
-        write_trials(outputs.trials, examined)
-    shown = reconstruction.shown_files(examined, pictures.shown) if pictures.shown else {}
+        write_trials(outputs.trials, predictions)
+    shown = reconstruction.shown_files(predictions, pictures.shown) if pictures.shown else {}
     if pictures.generated:
         folder = PictureFolder(pictures.generated, decoder.model, pictures.settings)
-        pairs, scores = reconstruction.reconstruct(examined, folder, shown, pictures.networks)
+        pairs, scores = reconstruction.reconstruct(predictions, folder, shown, pictures.networks)
         result = msgspec.structs.replace(result, pictures=scores)
     outputs.show(result, result_tables.tables(result), result_tables.sentences(result))
     if outputs.report:
-        from cogstream.tools.report.page import write_report
         from cogstream.train.evaluation.confounds import audit_examined
+        from cogstream.train.report.page import write_report
 
-        audit = audit_examined(examined, read(), pictures.settings.seed)
+        audit = audit_examined(predictions, read(), pictures.settings.seed)
         write_report(
-            outputs.report, result, examined, audit, model=files.model, gallery=files.gallery, shown=shown, pairs=pairs
+            outputs.report,
+            result,
+            predictions,
+            audit,
+            model=files.model,
+            gallery=files.gallery,
+            shown=shown,
+            pairs=pairs,
         )
 
 
@@ -145,16 +152,16 @@ def evaluate_folds(
     decoding: Settings,
     outputs: Outputs,
 ) -> None:
-    from cogstream.tools.report import fold_tables
     from cogstream.train.evaluation.cross_validation import examine_folds, summarise_folds
     from cogstream.train.evaluation.trial_table import write_trials
+    from cogstream.train.report import fold_tables
 
-    examined = examine_folds(recordings, by, stimuli, training, decoding)
-    result = summarise_folds(examined)
+    predictions = examine_folds(recordings, by, stimuli, training, decoding)
+    result = summarise_folds(predictions)
     if outputs.trials:
-        write_trials(outputs.trials, examined.folds)
+        write_trials(outputs.trials, predictions.folds)
     outputs.show(result, fold_tables.tables(result), fold_tables.sentences(result))
     if outputs.report:
-        from cogstream.tools.report.page import write_cv_report
+        from cogstream.train.report.page import write_cv_report
 
-        write_cv_report(outputs.report, result, examined)
+        write_cv_report(outputs.report, result, predictions)

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cogstream.decoder.downloads import Download, fetch
-from cogstream.decoder.hub import hub_cache, torch_cache
 from cogstream.decoder.pictures.repositories import generator_downloads
 from cogstream.decoder.pictures.settings import PictureSettings
+from cogstream.decoder.runtime.weights import Download, fetch, hub_cache, torch_cache
 from cogstream.stream.errors import InputError
 from cogstream.stream.files import atomic
-from cogstream.stream.progress import track
+from cogstream.stream.terminal import track
 
 if TYPE_CHECKING:
     from cogstream.train.targets.recipe import EmbedSettings
@@ -72,8 +71,8 @@ def check_ready(
     device: str | None = None,
 ) -> None:
     """Before long work: refuse a GPU that was named and would not do, and fetch the weights that are missing."""
-    from cogstream.decoder.device import choose_device
     from cogstream.decoder.pictures.renderer import device_for_pictures
+    from cogstream.decoder.runtime.device import choose_device
     from cogstream.train.targets.recipe import EmbedSettings
 
     if embedding is True:

@@ -7,7 +7,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from cogstream.stream.messages import Concepts, Decision, Dropped, Message, Status
-from cogstream.stream.text import printable
+from cogstream.stream.terminal import printable
 from cogstream.tools import advice
 from cogstream.tools import watch_lines as lines
 from cogstream.tools.tally import Tally

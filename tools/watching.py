@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cogstream.stream.messages import Message
 from cogstream.stream.subscriber import poll
-from cogstream.stream.text import printable
+from cogstream.stream.terminal import printable
 from cogstream.tools.tally import SILENCE, Tally
 from cogstream.tools.watch_lines import Describer, json_lines
 

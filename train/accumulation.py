@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from cogstream.decoder import margins
-from cogstream.decoder.confidence import Accumulation, Fusion
+from cogstream.decoder.scoring.calibration import Accumulation, Fusion
 from cogstream.train.experts.training_set import HeldOut, TrainingSet
 from cogstream.train.splits import successive
 from cogstream.train.validation import MAX_TRIALS, ValidationSet, fit_weights

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cogstream.stream.progress import track
+from cogstream.stream.terminal import track
 from cogstream.train import chance
 from cogstream.train.confidence import fusion_weights
 from cogstream.train.ensembles import fit_experts

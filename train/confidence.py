@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cogstream.decoder.confidence import Fusion, shortlist_threshold
+from cogstream.decoder.scoring.calibration import Fusion, shortlist_threshold
 from cogstream.train.experts.training_set import HeldOut, TrainingSet
 from cogstream.train.splits import repetitions
 from cogstream.train.validation import MAX_TRIALS, ValidationSet, fit_weights

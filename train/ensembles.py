@@ -6,15 +6,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from cogstream.decoder.ensemble import Ensemble
-from cogstream.stream.progress import track
+from cogstream.decoder.ensemble import Calibrated
+from cogstream.stream.terminal import track
 from cogstream.train.accumulation import fit_accumulation
 from cogstream.train.confidence import fit_fusions
+from cogstream.train.dataset import MIN_TRIALS
 from cogstream.train.experts.joining import best_network, join_starts
 from cogstream.train.experts.live import fit_live
 from cogstream.train.experts.paper import fit_paper
 from cogstream.train.experts.training_set import Fitted, HeldOut, Start, TrainingSet, embed
-from cogstream.train.labelling import MIN_TRIALS
 from cogstream.train.presets import Preset
 from cogstream.train.splits import split_trials
 
@@ -29,16 +29,16 @@ def fit_experts(data: TrainingSet, preset: Preset) -> Fitted:
 
 
 @torch.no_grad()
-def calibrated(fitted: Fitted, data: TrainingSet) -> Ensemble:
+def calibrated(fitted: Fitted, data: TrainingSet) -> Calibrated:
     """The experts with the tables that their held-out outputs give."""
     targets = fitted.adapters(data.targets)
     fusions = [fit_fusions(held_out, data, targets) for held_out in track(fitted.held_out, "Calibrating")]
     accumulation = fit_accumulation(fitted.held_out[-1], data, targets, fusions[-1][-1], fitted.log_prior)
     blends = [blend.cpu() for blend in fitted.blends]
-    return Ensemble(blends, fusions, fitted.log_prior, accumulation, fitted.mean_response)
+    return Calibrated(blends, fusions, fitted.log_prior, accumulation, fitted.mean_response)
 
 
-def of_each_person(shared: Fitted, data: TrainingSet, names: Sequence[str]) -> Iterator[tuple[str, Ensemble]]:
+def of_each_person(shared: Fitted, data: TrainingSet, names: Sequence[str]) -> Iterator[tuple[str, Calibrated]]:
     """Class experts from each person's own trials, which start from the `shared` ones.
 
     People's responses differ, and can even be opposed, so the shared experts may serve a known person worse than that
@@ -64,7 +64,7 @@ def with_everyone_fitted(data: TrainingSet) -> TrainingSet:
 
 
 @torch.no_grad()
-def calibrated_by(kept: Fitted, tested: Fitted, data: TrainingSet) -> Ensemble:
+def calibrated_by(kept: Fitted, tested: Fitted, data: TrainingSet) -> Calibrated:
     """The `kept` experts, which have seen the held-out trials, with the probabilities that the `tested` earn on them.
 
     The two are fitted apart, so the tested outputs are first brought to the scale of the kept ones.

@@ -7,9 +7,9 @@ from typing import Any
 import mne
 import numpy as np
 
-from cogstream.decoder.contract import samples_before, samples_from_onset
-from cogstream.decoder.preprocessing.resampling import repairable
-from cogstream.decoder.settings import refuse_unknown
+from cogstream.decoder.preprocessing.contract import samples_before, samples_from_onset
+from cogstream.decoder.preprocessing.filters import repairable
+from cogstream.decoder.runtime.settings import refuse_unknown
 from cogstream.stream import channels
 from cogstream.stream.errors import InputError
 from cogstream.stream.readers import Given, read_recordings
@@ -17,8 +17,7 @@ from cogstream.stream.signal import Header, Recording
 from cogstream.stream.timing.epocher import Drop, Epoch
 from cogstream.stream.timing.retiming import Retimer, Timing
 from cogstream.stream.timing.trials import EpochShape, TrialCutter, why_no_trials
-from cogstream.train.presets import contract_for
-from cogstream.train.settings import TrainingSettings
+from cogstream.train.presets import TrainingSettings, contract_for
 
 
 def read_epochs(recordings: Given | Iterable[Given], *, split: str = "test", **options: Any) -> "mne.Epochs":

@@ -12,27 +12,24 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from cogstream.decoder.confidence import MAX_MODALITIES
-from cogstream.decoder.device import choose_device
 from cogstream.decoder.experts.own import as_sources
-from cogstream.decoder.labels import label_of
 from cogstream.decoder.model import Model
-from cogstream.decoder.stimuli import CLASS, Stimuli, as_stimuli
+from cogstream.decoder.runtime.device import choose_device
+from cogstream.decoder.scoring.calibration import MAX_MODALITIES
+from cogstream.decoder.stimuli import CLASS, Stimuli, as_stimuli, label_of
 from cogstream.stream.errors import InputError
 from cogstream.stream.readers import Given, read_recordings
 from cogstream.train.assessment import assess
 from cogstream.train.audit.design import Run, check_design
+from cogstream.train.dataset import Labelled, People, Trials, choose_labelling, collect, match
 from cogstream.train.ensembles import calibrated, calibrated_by, fit_experts, of_each_person, with_everyone_fitted
 from cogstream.train.experts.paper import has_few_trials_of_classes
 from cogstream.train.experts.training_set import TrainingSet
 from cogstream.train.experts.tuning import tune_on_all_trials
-from cogstream.train.labelling import Labelled, choose_labelling, match
-from cogstream.train.people import People
+from cogstream.train.presets import TrainingSettings
 from cogstream.train.prior_trials import priors_for
-from cogstream.train.settings import TrainingSettings
 from cogstream.train.splits import split_trials
 from cogstream.train.starts import checked_for_old_trials, load_starts, remembering, translate
-from cogstream.train.trials import Trials, collect
 
 log = logging.getLogger(__name__)
 

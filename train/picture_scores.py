@@ -20,14 +20,12 @@ from torchvision import models
 from torchvision.models.feature_extraction import create_feature_extractor
 from torchvision.transforms import functional
 
-from cogstream.decoder.device import choose_device, explaining_memory, is_out_of_memory, release_memory
-from cogstream.decoder.downloads import Download, fetch
-from cogstream.decoder.hub import Checkpoint
+from cogstream.decoder.runtime.device import choose_device, explaining_memory, is_out_of_memory, release_memory
+from cogstream.decoder.runtime.weights import Checkpoint, Download, fetch
 from cogstream.stream.errors import InputError
 from cogstream.stream.files import atomic
 from cogstream.stream.pictures import open_picture
-from cogstream.stream.progress import track
-from cogstream.stream.text import brief
+from cogstream.stream.terminal import brief, track
 from cogstream.train.targets.loading import load_open_clip
 from cogstream.train.targets.sources import Weights
 

@@ -12,7 +12,7 @@ from torch.nn.functional import mse_loss, normalize
 from cogstream.decoder.pictures.prior import TIMESTEPS, DiffusionPrior, DirectPrior, Kind, Priors, signal_levels
 from cogstream.decoder.pictures.sampler import batched
 from cogstream.stream.errors import InputError
-from cogstream.stream.progress import track
+from cogstream.stream.terminal import track
 
 log = logging.getLogger(__name__)
 

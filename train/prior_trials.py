@@ -9,8 +9,8 @@ from cogstream.decoder.pictures.prior import Priors
 from cogstream.decoder.stimuli import CLASS
 from cogstream.train.confidence import repetition_counts
 from cogstream.train.experts.training_set import Fitted, TrainingSet
+from cogstream.train.presets import TrainingSettings
 from cogstream.train.prior import fit_priors
-from cogstream.train.settings import TrainingSettings
 from cogstream.train.splits import repetitions
 
 

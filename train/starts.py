@@ -12,22 +12,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cogstream.decoder.blend import Blend, Member
-from cogstream.decoder.contract import Contract
+from cogstream.decoder.experts.ensemble import Ensemble, Member
 from cogstream.decoder.experts.own import OwnExpert
-from cogstream.decoder.inheritance import SeenTrials, gathered
 from cogstream.decoder.model import POOLED, Model, subject_of
-from cogstream.decoder.preprocessing.fingerprints import count_known
-from cogstream.decoder.preprocessing.repair import Cleaner
+from cogstream.decoder.preprocessing.contract import Contract
+from cogstream.decoder.preprocessing.leakage import SeenTrials, count_known, gathered
+from cogstream.decoder.preprocessing.repair import Whitener
 from cogstream.decoder.preprocessing.whitening import Matrix
 from cogstream.decoder.remapping import RemappedExpert
-from cogstream.decoder.scoring import shared_modalities
+from cogstream.decoder.scoring.scorer import shared_modalities
 from cogstream.decoder.stimuli import CLASS, Stimuli
 from cogstream.stream.channels import canonical, some
 from cogstream.stream.errors import InputError
 from cogstream.stream.signal import Recording
+from cogstream.train.dataset import Trials
 from cogstream.train.experts.training_set import Start
-from cogstream.train.trials import Trials
 
 log = logging.getLogger(__name__)
 
@@ -167,7 +166,7 @@ def _mixing(name: str, model: Model, trials: Trials) -> Tensor | None:
 
 def _to_shared(contract: Contract, covariance: Matrix | None, shared: list[int]) -> Matrix:
     """(shared, picks): (A @ A.T)^-1/2 @ A, where A takes whitened channels back to the `shared` ones in volts."""
-    whitener = np.eye(len(contract.ch_names)) if covariance is None else Cleaner(contract, covariance).matrix
+    whitener = np.eye(len(contract.ch_names)) if covariance is None else Whitener(contract, covariance).matrix
     left, values, right = np.linalg.svd(np.linalg.pinv(whitener, _NEGLIGIBLE)[shared], full_matrices=False)
     kept = values > _NEGLIGIBLE * values[0]
     return np.asarray(left[:, kept] @ right[kept][:, contract.picks])
@@ -201,7 +200,7 @@ def _modality_rows(name: str, model: Model, stimuli: Stimuli) -> list[int]:
     return rows
 
 
-def _blend(model: Model, window_ms: int, contract: Contract, mixing: Tensor | None) -> Blend:
+def _blend(model: Model, window_ms: int, contract: Contract, mixing: Tensor | None) -> Ensemble:
     """The experts of `model`'s window that is nearest to `window_ms`, on our epochs."""
     windows = model.contract.windows_ms
     nearest = min(windows, key=lambda ms: abs(ms - window_ms))
@@ -216,7 +215,7 @@ def _blend(model: Model, window_ms: int, contract: Contract, mixing: Tensor | No
     return blend.with_members(members)
 
 
-def _with_outputs(blend: Blend, rows: list[int], stimuli: Stimuli) -> Blend:
+def _with_outputs(blend: Ensemble, rows: list[int], stimuli: Stimuli) -> Ensemble:
     """`blend` with these `rows` of its heads, and without the experts of a user's own, whose code no file holds."""
     index = torch.tensor(rows)
     is_shared = index != _ABSENT
@@ -224,7 +223,7 @@ def _with_outputs(blend: Blend, rows: list[int], stimuli: Stimuli) -> Blend:
     if CLASS in stimuli.targets:  # a class that it does not know gets the mean score of those that it does
         weight, bias = weight - weight[is_shared].mean(dim=0), bias - bias[is_shared].mean()
     dims = {modality: targets.shape[1] for modality, targets in stimuli.targets.items()}
-    renamed = Blend.of(blend.members, dims, weight * is_shared[:, None], bias * is_shared)
+    renamed = Ensemble.of(blend.members, dims, weight * is_shared[:, None], bias * is_shared)
     return renamed.only(lambda expert: not isinstance(expert, OwnExpert))
 
 

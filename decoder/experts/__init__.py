@@ -1,11 +1,10 @@
 """The kinds of expert. A new kind is a file beside this one and a line in `KINDS`; `protocol` says what it must do."""
 
 from cogstream.decoder.experts.covariance import CovarianceExpert
-from cogstream.decoder.experts.estimator import EstimatorExpert
 from cogstream.decoder.experts.linear import LinearExpert
 from cogstream.decoder.experts.mlp import MlpExpert
-from cogstream.decoder.experts.module import ModuleExpert
 from cogstream.decoder.experts.normalised import NormalisedExpert
+from cogstream.decoder.experts.own import EstimatorExpert, ModuleExpert
 from cogstream.decoder.experts.paper import PaperExpert
 from cogstream.decoder.experts.protocol import Expert
 from cogstream.decoder.experts.template import TemplateExpert

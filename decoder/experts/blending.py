@@ -11,8 +11,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from cogstream.decoder.adapters import Dims
-from cogstream.decoder.blend import Blend, Member
+from cogstream.decoder.experts.ensemble import Dims, Ensemble, Member
 from cogstream.decoder.experts.proposal import Proposal
 from cogstream.decoder.experts.weighing import Weighing, deviations_of
 
@@ -27,7 +26,7 @@ class Weigh(Protocol):
 
 
 class Blended(NamedTuple):
-    blend: Blend
+    blend: Ensemble
     held_out: Tensor  # its features of every trial, from fits that left the trial out
     shares: dict[str, float]  # by the members' names
 
@@ -53,7 +52,7 @@ def blend_proposals(proposals: Sequence[Proposal], scores: Tensor, dims: Dims, w
     if whole.intercept is not None:
         bias += whole.intercept
     return Blended(
-        Blend.of(members, dims, torch.cat(heads, dim=1), bias),
+        Ensemble.of(members, dims, torch.cat(heads, dim=1), bias),
         torch.cat([each.held_out for each in proposals], dim=1),
         {each.name: round(float(share / shares.sum()), 2) for each, share in zip(proposals, shares, strict=True)},
     )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from cogstream.decoder.blend import Blend, Member
+from cogstream.decoder.experts.ensemble import Ensemble, Member
 from cogstream.decoder.experts.feature_map import SFREQ, Recipe
 from cogstream.decoder.experts.linear import LinearExpert
 from cogstream.decoder.experts.proposal import Axes
@@ -14,7 +14,7 @@ _RECIPE = Recipe(1, 25, 16)
 _FEWEST_CODES, _MOST_CODES = 8, 32
 
 
-def fit_regressor(eeg: Tensor, rows: Tensor, targets: Mapping[str, Tensor], sfreq: float = SFREQ) -> Blend:
+def fit_regressor(eeg: Tensor, rows: Tensor, targets: Mapping[str, Tensor], sfreq: float = SFREQ) -> Ensemble:
     """A blend whose embeddings' dot products with `targets` rank them, up to a factor that held-out trials must give.
 
     `eeg` is (n, channels, times), and `rows` holds each trial's row in the `targets`, which are (stimuli, width).
@@ -25,4 +25,4 @@ def fit_regressor(eeg: Tensor, rows: Tensor, targets: Mapping[str, Tensor], sfre
         axes = Axes.of(joined, min(max(len(shown) // 4, _FEWEST_CODES), _MOST_CODES))
         expert = LinearExpert.fit(_RECIPE, eeg, axes.codes[places], sfreq=sfreq)
     dims = {modality: every.shape[1] for modality, every in targets.items()}
-    return Blend.of([Member(expert, expert.kind)], dims, axes.head(axes.spread / axes.spread[0]))
+    return Ensemble.of([Member(expert, expert.kind)], dims, axes.head(axes.spread / axes.spread[0]))

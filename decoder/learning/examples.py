@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cogstream.decoder.answers import Answer
-from cogstream.decoder.preprocessing.fingerprints import Prints, fingerprint
-from cogstream.decoder.preprocessing.resampling import Signal
+from cogstream.decoder.outputs import Answer
+from cogstream.decoder.preprocessing.filters import Signal
+from cogstream.decoder.preprocessing.leakage import Prints, fingerprint
 from cogstream.stream.timing.experiment import Question
 
 
@@ -26,7 +26,7 @@ class Example(NamedTuple):
     def of(cls, answer: Answer, signals: list[Signal]) -> "Example | None":
         """None for a trial that is flagged, or whose truth is unknown or no candidate."""
         trial, truth, model = answer.trial, answer.truth, answer.scorer.model
-        is_flagged = answer.prepared.cleaned.flags or answer.unreliable
+        is_flagged = answer.prepared.whitened.flags or answer.unreliable
         if truth is None or is_flagged or len(signals) < len(model.blends):
             return None
         if (place := answer.ranking.place_of(truth)) is None:

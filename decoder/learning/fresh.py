@@ -14,13 +14,13 @@ import torch
 from torch import Tensor
 
 from cogstream.decoder import margins
-from cogstream.decoder.blend import Blend
-from cogstream.decoder.confidence import Fusion, shortlist_threshold
 from cogstream.decoder.experts.classifier import blend_classifiers, fit_experts, proposals_of
+from cogstream.decoder.experts.ensemble import Ensemble
 from cogstream.decoder.experts.regressor import fit_regressor
 from cogstream.decoder.experts.weighing import deviations_of, fit_class_weights, fit_weights, log_frequencies
 from cogstream.decoder.model import Model
-from cogstream.decoder.scoring import Scorer
+from cogstream.decoder.scoring.calibration import Fusion, shortlist_threshold
+from cogstream.decoder.scoring.scorer import Scorer
 from cogstream.decoder.stimuli import CLASS
 
 _SPREAD = 0.1  # of the prior on a and b, as multiples of the scores' deviations
@@ -76,7 +76,7 @@ class FreshClassifiers:
         accumulation = replace(model.accumulation, caution=caution, bar=bar)
         return replace(model, blends=blends, fusions=fusions, log_prior=log_prior, accumulation=accumulation)
 
-    def _joined(self, window: int, tested: Tested) -> tuple[Blend, Tensor]:
+    def _joined(self, window: int, tested: Tested) -> tuple[Ensemble, Tensor]:
         """One window's blend, and its log-odds for the `tested` trials without the classes' frequencies."""
         start, experts, log_prior = self._start, self._experts[window], self._log_prior
         proposals = proposals_of(experts, dict(zip(experts, tested.fresh.unbind(1), strict=True)))
@@ -90,7 +90,7 @@ class FreshClassifiers:
         a, b = (scale * shares).tolist()
         a *= start.confidence(window, 1, self._n_classes).scale
         offset = intercept + log_prior - a * torch.from_numpy(start.log_prior)
-        return Blend.sum([start.model.blends[window], fresh], [a, b], offset), scale * together + intercept
+        return Ensemble.sum([start.model.blends[window], fresh], [a, b], offset), scale * together + intercept
 
 
 class FreshRegressor:
@@ -114,7 +114,7 @@ class FreshRegressor:
             weights = fit_weights(scores).weights
             a, b = weights.tolist()
             before = self._start.confidence(window, 1, scores.shape[2])
-            blends.append(Blend.sum([model.blends[window], self._blends[window]], [a, b / before.scale]))
+            blends.append(Ensemble.sum([model.blends[window], self._blends[window]], [a, b / before.scale]))
             evidence = torch.tensordot(weights, scores, 1)
             change = _threshold(evidence) / before.threshold
             fusions.append([_with_thresholds_times(fusion, change) for fusion in model.fusions[window]])

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
-from cogstream.decoder.answers import Answer
-from cogstream.decoder.labels import in_blocks
 from cogstream.decoder.learning.examples import Example, labels_of
 from cogstream.decoder.learning.refit import Refitter
-from cogstream.decoder.preprocessing.resampling import Signal
-from cogstream.decoder.reliability import Reliability
-from cogstream.decoder.scheduler import Scheduler
-from cogstream.decoder.scoring import Scorer
+from cogstream.decoder.monitor import Reliability
+from cogstream.decoder.outputs import Answer
+from cogstream.decoder.preprocessing.filters import Signal
+from cogstream.decoder.runtime.scheduler import Scheduler
+from cogstream.decoder.scoring.scorer import Scorer
+from cogstream.decoder.stimuli import in_blocks
 from cogstream.stream.errors import InputError
 from cogstream.stream.files import check_writable
 from cogstream.stream.messages import Learning
@@ -51,7 +51,7 @@ class Learner:
 
     def add(self, answer: Answer, reliability: Reliability) -> None:
         """Take any answer that has gone out, with the test that it has just been part of."""
-        signals = [*self._early.pop(answer.trial.number, []), answer.prepared.cleaned.signal]
+        signals = [*self._early.pop(answer.trial.number, []), answer.prepared.whitened.signal]
         if not answer.final:
             self._early[answer.trial.number] = signals
             if len(self._early) > _MAX_OPEN:

@@ -17,8 +17,8 @@ from cogstream.decoder.compacting import compact
 from cogstream.decoder.learning.examples import Example, epochs_of
 from cogstream.decoder.learning.fresh import Fresh, FreshClassifiers, FreshRegressor, Tested
 from cogstream.decoder.model import Model
-from cogstream.decoder.preprocessing.fingerprints import Prints, joined
-from cogstream.decoder.scoring import Scorer
+from cogstream.decoder.preprocessing.leakage import Prints, joined
+from cogstream.decoder.scoring.scorer import Scorer
 from cogstream.decoder.stimuli import Stimuli
 
 _LEAST_TESTED, _RECENT = 40, 400  # trials that give the weights. Older ones were scored by weaker experts

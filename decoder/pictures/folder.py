@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from cogstream.decoder.device import release_memory
 from cogstream.decoder.pictures.job import Vectors
 from cogstream.decoder.pictures.renderer import Renderer, Trained
 from cogstream.decoder.pictures.settings import PictureSettings
+from cogstream.decoder.runtime.device import release_memory
 from cogstream.stream.errors import InputError
 
 

@@ -11,9 +11,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cogstream.decoder.graph import graphed
 from cogstream.decoder.pictures.attention import IpAdapter
 from cogstream.decoder.pictures.job import Vectors
+from cogstream.decoder.runtime.device import graphed
 from cogstream.stream.errors import InputError
 
 

@@ -18,7 +18,7 @@ from cogstream.decoder.pictures.attention import PROJECTION, check_fit
 from cogstream.decoder.pictures.repositories import ADAPTER_FILE
 from cogstream.decoder.pictures.settings import SDXL
 from cogstream.stream.errors import InputError
-from cogstream.stream.text import brief
+from cogstream.stream.terminal import brief
 
 
 @contextmanager

@@ -10,8 +10,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from cogstream.decoder.device import choose_device, explaining_memory
-from cogstream.decoder.downloads import fetch
 from cogstream.decoder.pictures import repositories
 from cogstream.decoder.pictures.attention import PROJECTION, REACH
 from cogstream.decoder.pictures.generator import Generator
@@ -19,6 +17,8 @@ from cogstream.decoder.pictures.job import Vectors
 from cogstream.decoder.pictures.prior import Priors
 from cogstream.decoder.pictures.sampler import Sampler
 from cogstream.decoder.pictures.settings import GENERATOR_GB, IP_ADAPTER, SDXL, STEPS, PictureSettings
+from cogstream.decoder.runtime.device import choose_device, explaining_memory
+from cogstream.decoder.runtime.weights import fetch
 from cogstream.stream.errors import InputError
 
 VIT_H = re.compile(r"ViT-H-14.laion2b.s32b.b79k", re.IGNORECASE)  # as open_clip spells it, and as the hub does

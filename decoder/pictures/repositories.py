@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from cogstream.decoder.hub import Forms, Repository
 from cogstream.decoder.pictures.settings import DECODERS, IP_ADAPTER, SDXL, PictureSettings
+from cogstream.decoder.runtime.weights import Forms, Repository
 from cogstream.stream.errors import InputError
 
 ADAPTER_FILE = "sdxl_models/ip-adapter_sdxl_vit-h.safetensors"

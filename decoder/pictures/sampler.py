@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import layer_norm, silu
 
-from cogstream.decoder.graph import graphed
 from cogstream.decoder.pictures.job import Vectors
 from cogstream.decoder.pictures.prior import (
     TIMESTEPS,
@@ -26,6 +25,7 @@ from cogstream.decoder.pictures.prior import (
     time_code,
 )
 from cogstream.decoder.pictures.settings import PRIOR_STEPS
+from cogstream.decoder.runtime.device import graphed
 from cogstream.stream.errors import InputError
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cogstream.decoder.preprocessing.resampling import Signal
+from cogstream.decoder.preprocessing.filters import Signal
 
 SIZE = 12
 _SAME = 2e-3  # between unit vectors; rounding a file to 16 bits moves them less

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from cogstream.decoder.model import POOLED, Model
-from cogstream.decoder.preprocessing.noise import MIN_CALIBRATION_TRIALS, Baseline, FirstTrials, Noise
-from cogstream.decoder.preprocessing.repair import FAR_LEVEL, Cleaned, Cleaner, passed_through
-from cogstream.decoder.preprocessing.resampling import Resampler, Signal
+from cogstream.decoder.preprocessing.adaptation import MIN_CALIBRATION_TRIALS, Baseline, FirstTrials, Noise
+from cogstream.decoder.preprocessing.filters import Resampler, Signal
+from cogstream.decoder.preprocessing.repair import FAR_LEVEL, Whitened, Whitener, passed_through
 from cogstream.stream.errors import InputError
 from cogstream.stream.signal import Header
 from cogstream.stream.timing.epocher import Drop, Epoch
@@ -19,8 +19,8 @@ _SESSIONS_IN_FLIGHT = 8
 
 class Prepared(NamedTuple):
     resampled: Signal  # (channels, times), in volts
-    cleaned: Cleaned
-    cleaner: Cleaner | None  # the session's first, before it followed the noise; None for a signal that came whitened
+    whitened: Whitened
+    whitener: Whitener | None  # the session's first, before it followed the noise; None for a signal that came whitened
 
 
 class Preprocessor:
@@ -70,14 +70,14 @@ class Preprocessor:
         noise = self._noise_of(epoch.trial)
         if noise is None:
             return Prepared(resampled, passed_through(resampled, self._model.levels[epoch.window]), None)
-        if noise.cleaner is None:
+        if noise.whitener is None:
             return None
-        return Prepared(resampled, noise.cleaner(epoch.window, resampled, epoch.samples), noise.first)
+        return Prepared(resampled, noise.whitener(epoch.window, resampled, epoch.samples), noise.first)
 
     def observe(self, trial: Trial, prepared: Prepared) -> None:
         """Take a final window, after it has been answered."""
         if noise := self._noise_of(trial):
-            noise.observe(prepared.resampled, prepared.cleaned)
+            noise.observe(prepared.resampled, prepared.whitened)
 
     def catch_up(self) -> None:
         """Do now, while no answer is due, what a later trial would have to wait for."""
@@ -107,7 +107,7 @@ class Preprocessor:
             self._spent.add(epoch.trial.number)
             return None
         self._spent.discard(epoch.trial.number)
-        if noise.cleaner is None:
+        if noise.whitener is None:
             self._give(noise.calibration, epoch)
         return Drop(epoch.trial, "calibrating")
 

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from cogstream.decoder.contract import Contract
-from cogstream.decoder.preprocessing.resampling import Signal, repairable
+from cogstream.decoder.preprocessing.contract import Contract
+from cogstream.decoder.preprocessing.filters import Signal, repairable
 from cogstream.decoder.preprocessing.whitening import Matrix, live_channels, whitener_for, without
 from cogstream.stream.channels import canonical, is_over_eyes
 from cogstream.stream.signal import Samples
@@ -25,7 +25,7 @@ _BLINK = 70e-6  # volts, peak to peak, at every channel over the eyes
 _RAIL = 0.5e-3
 
 
-class Cleaned(NamedTuple):
+class Whitened(NamedTuple):
     signal: Signal  # (picks, times), whitened
     faults: dict[int, Fault]
     flags: list[str]
@@ -36,7 +36,7 @@ def _power(signal: Signal) -> Signal:
     return np.asarray(np.vecdot(signal, signal))
 
 
-class Cleaner:
+class Whitener:
     """`levels` is the median whitened energy of a channel in each window, in training."""
 
     def __init__(self, contract: Contract, covariance: Matrix, levels: tuple[float, ...] | None = None) -> None:
@@ -51,7 +51,7 @@ class Cleaner:
         self._eyes = np.array([k for k in eyes if canonical(contract.ch_names[k])[0] == "f"] or eyes, int)
         self._without = lru_cache(maxsize=32)(self._matrix_without)
 
-    def __call__(self, window: int, signal: Signal, samples: Samples | None = None) -> Cleaned:
+    def __call__(self, window: int, signal: Signal, samples: Samples | None = None) -> Whitened:
         """Whiten `signal` (channels, times). The raw `samples` tell a railed channel from a flat or noisy one."""
         level, most_faults = self._levels[window], repairable(len(signal))
         signal, faults = self._without_nan_or_flat(signal)
@@ -74,9 +74,9 @@ class Cleaner:
         is_far = not level / FAR_LEVEL < ranked[len(ranked) // 2] < level * FAR_LEVEL
         if is_loud or is_far or len(faults) > most_faults:
             flags.append(UNFAMILIAR)
-        return Cleaned(whitened[self._picks], faults, flags, bool(is_loud))
+        return Whitened(whitened[self._picks], faults, flags, bool(is_loud))
 
-    def corrected(self, correction: Matrix) -> "Cleaner":
+    def corrected(self, correction: Matrix) -> "Whitener":
         """A cleaner that multiplies a signal by `correction` first. It calls flat what this one does."""
         other = copy.copy(self)
         other.matrix = self.matrix @ correction
@@ -107,10 +107,10 @@ class Cleaner:
         return (without(self.matrix, bad) if bad else self.matrix).astype(np.float32)
 
 
-def passed_through(signal: Signal, level: float) -> Cleaned:
+def passed_through(signal: Signal, level: float) -> Whitened:
     """A preprocessed epoch: never whitened again, but flagged if its scale is not the model's."""
     familiar = level / FAR_LEVEL < np.median(_power(signal)) < level * FAR_LEVEL
-    return Cleaned(signal, {}, [] if familiar else [UNFAMILIAR])
+    return Whitened(signal, {}, [] if familiar else [UNFAMILIAR])
 
 
 def _is_railed(samples: Samples) -> bool:

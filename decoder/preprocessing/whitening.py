@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from cogstream.decoder.preprocessing.preparation import ALL_CHANNELS
-from cogstream.decoder.preprocessing.resampling import Signal
+from cogstream.decoder.preprocessing.contract import ALL_CHANNELS
+from cogstream.decoder.preprocessing.filters import Signal
 
 Matrix = NDArray[np.float64]
 

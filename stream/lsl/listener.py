@@ -25,7 +25,7 @@ _STALL = 1.0  # seconds of silence after which a stream may have been replaced
 
 class Listener:
     def __init__(self, wanted: Wanted, first_look: Look | None = None) -> None:
-        self.rehearse: Callable[[], object] | None = None  # called just before a sample that `poll` waits for
+        self.warm_up: Callable[[], object] | None = None  # called just before a sample that `poll` waits for
         self.header: Header | None = None
         self.aligner: Aligner | None = None
         self.scaler: Scaler | None = None
@@ -194,7 +194,7 @@ class Listener:
             self._arrivals.clear()
             self._unread, self._likely_line = [], None
             yield header
-        self._eeg, self.scaler, self._pacer = eeg, eeg.source.scaler(header), Pacer(eeg, self.rehearse)
+        self._eeg, self.scaler, self._pacer = eeg, eeg.source.scaler(header), Pacer(eeg, self.warm_up)
         self._opened = self._drained = time.perf_counter()
 
 

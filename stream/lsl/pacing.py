@@ -28,8 +28,8 @@ class _Chunk(NamedTuple):
 
 
 class Pacer:
-    def __init__(self, inlet: Inlet, rehearse: Callable[[], object] | None) -> None:
-        self._inlet, self._rehearse, self._sfreq = inlet, rehearse, inlet.source.sfreq
+    def __init__(self, inlet: Inlet, warm_up: Callable[[], object] | None) -> None:
+        self._inlet, self._rehearse, self._sfreq = inlet, warm_up, inlet.source.sfreq
         self._most = round(self._sfreq)
         self._timed: _Chunk | None = None  # the chunk of the last pull, if that was made to time it
         self._rehearsal = 0.002  # how many seconds one usually takes

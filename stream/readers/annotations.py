@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cogstream.stream import brainvision
+from cogstream.stream import recorder
 from cogstream.stream.markers import REMARK, StimulusFilter
 from cogstream.stream.signal import Event, Gap
 
@@ -26,14 +26,14 @@ def events_and_gaps(annotations: Sequence[Annotation], sfreq: float, is_ours: bo
     events, gaps = [], []
     for onset, duration, text in annotations:
         sample = round(onset * sfreq)
-        if unplaced := brainvision.unplaced_marker(text):
+        if unplaced := recorder.unplaced_marker(text):
             events.append(Event(sample, unplaced[0], sample / sfreq, unplaced[1]))
         elif _BREAK.fullmatch(text):
             gaps.append(Gap(sample, sample))
         elif _BAD_SPAN.fullmatch(text):
             gaps.append(Gap(sample, sample + round(duration * sfreq)))
         else:
-            events.append(Event(sample, brainvision.as_sent(text) if is_ours else text, sample / sfreq))
+            events.append(Event(sample, recorder.as_sent(text) if is_ours else text, sample / sfreq))
     gaps = [gap for gap in gaps if gap.stop > 0]
     return events if is_ours else _comments_as_remarks(events), gaps
 

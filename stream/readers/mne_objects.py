@@ -9,7 +9,7 @@ from typing import Any
 import mne
 import numpy as np
 
-from cogstream.stream import brainvision, channels, columns
+from cogstream.stream import channels, columns, recorder
 from cogstream.stream.readers.annotations import Annotation, events_and_gaps
 from cogstream.stream.readers.arrays import back_to_back, continuous
 from cogstream.stream.readers.choices import Choices
@@ -77,7 +77,7 @@ def _unescaped(text: str) -> str:
 def notes_of(instance: Any) -> str | None:
     """The `Header.notes` of a `Raw` that a `Recorder` wrote; None for anything else."""
     file = instance.filenames[0] if isinstance(instance, mne.io.BaseRaw) else None
-    return brainvision.notes_of(Path(file)) if file else None
+    return recorder.notes_of(Path(file)) if file else None
 
 
 def header_of(instance: Any, name: str, names: str | None, types: Sequence[str] | None = None) -> Header:

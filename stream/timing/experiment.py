@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from cogstream.stream import markers
-from cogstream.stream.text import listing
+from cogstream.stream.terminal import listing
 
 _MAX_IGNORED_KINDS = 20
 _MAX_NAMED = 20_000

@@ -16,7 +16,7 @@ import numpy as np
 
 from cogstream.stream.markers import Marker, StimulusFilter
 from cogstream.stream.signal import Block, Event, Gap, Header, Recording, Samples
-from cogstream.stream.text import listing
+from cogstream.stream.terminal import listing
 from cogstream.stream.timing.aligner import HELD
 from cogstream.stream.timing.epocher import Drop, Epoch, Epocher
 from cogstream.stream.timing.experiment import Experiment, Question, Session

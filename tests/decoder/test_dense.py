@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.nn.functional import linear
 
-from cogstream.decoder import dense as module
-from cogstream.decoder.dense import dense, dense_each, has_bfloat16
+from cogstream.decoder.runtime import dense as module
+from cogstream.decoder.runtime.dense import dense, dense_each, has_bfloat16
 
 
 def example(n_outputs, n_inputs):

@@ -5,9 +5,9 @@ import pytest
 import torch
 from fake_gpu import CUDA, fake_gpu
 
-from cogstream.decoder import device as devices
-from cogstream.decoder import graph
-from cogstream.decoder.device import CPU, choose_device, device_for_experts, explaining_memory
+from cogstream.decoder.runtime import device as devices
+from cogstream.decoder.runtime import device as graph
+from cogstream.decoder.runtime.device import CPU, choose_device, device_for_experts, explaining_memory
 from cogstream.stream.errors import InputError
 
 NO_KERNELS = "CUDA error: no kernel image is available for execution on the device\nCUDA kernel errors might be..."

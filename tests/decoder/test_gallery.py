@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from cogstream.decoder import gallery
-from cogstream.decoder.adapters import Adapters
-from cogstream.decoder.blend import Blend, Member
+from cogstream.decoder.experts.ensemble import Adapters, Ensemble, Member
 from cogstream.decoder.experts.mlp import MlpExpert
+from cogstream.decoder.scoring import gallery
 from cogstream.decoder.stimuli import Stimuli
 from cogstream.tools.bench.compute import agreement
 
@@ -17,7 +16,7 @@ DIMS = {"image": 24, "text": 32, "depth": 8}
 def scored(size, weights, heads, n_trials=5, width=64):
     """Ours, and each modality's scores by the trained modules."""
     torch.manual_seed(0)
-    blend = Blend([Member(MlpExpert(2, 3, width), "MLP")], DIMS, heads=heads).requires_grad_(False)
+    blend = Ensemble([Member(MlpExpert(2, 3, width), "MLP")], DIMS, heads=heads).requires_grad_(False)
     ids, adapters = [str(k) for k in range(size)], Adapters(DIMS, [0, 32, 4]).requires_grad_(False)
     rows, features = {m: torch.randn(size, dim) for m, dim in DIMS.items()}, torch.randn(n_trials, width)
     stimuli = Stimuli(ids, ids, {m: each.numpy() for m, each in rows.items()})

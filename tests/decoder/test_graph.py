@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from cogstream.decoder import graph
-from cogstream.decoder.graph import checked, graphed, replaying
+from cogstream.decoder.runtime import device as graph
+from cogstream.decoder.runtime.device import checked, graphed, replaying
 
 EXAMPLES = (torch.tensor([1.0, 2.0]), torch.tensor([3.0, 4.0]))
 

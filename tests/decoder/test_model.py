@@ -5,14 +5,13 @@ import pytest
 import torch
 
 from cogstream.decoder import load
-from cogstream.decoder.adapters import Adapters
-from cogstream.decoder.blend import Blend, Member
-from cogstream.decoder.evidence import Pool
+from cogstream.decoder.experts.ensemble import Adapters, Ensemble, Member
 from cogstream.decoder.experts.paper import PaperExpert
-from cogstream.decoder.gallery import Targets, gallery_for
 from cogstream.decoder.model import Model
+from cogstream.decoder.runtime.tensors import read_tensors, write_tensors
+from cogstream.decoder.scoring.gallery import Targets, gallery_for
+from cogstream.decoder.scoring.pooling import Pool
 from cogstream.decoder.stimuli import Stimuli
-from cogstream.decoder.tensors import read_tensors, write_tensors
 from cogstream.stream.errors import InputError
 from cogstream.train.evaluation.metrics import ranks
 
@@ -20,7 +19,7 @@ from cogstream.train.evaluation.metrics import ranks
 def test_published_embeddings_rank_as_published(data):
     gallery = Stimuli.load(data / "things-eeg2/test-stimuli.safetensors")
     outputs = torch.from_numpy(np.load(data / "things-eeg2/atm-sub08-eeg-embeddings.npy"))
-    blend = Blend([Member(PaperExpert(4, 100, [1024]), "paper")], {"image": 1024}, heads=False)
+    blend = Ensemble([Member(PaperExpert(4, 100, [1024]), "paper")], {"image": 1024}, heads=False)
     targets = Targets(gallery, Adapters({"image": 1024}, [1024]), {"image": 1.0}, torch.device("cpu"))
     with torch.no_grad():
         found = ranks(gallery_for(blend, targets).product(outputs)[:, 0].numpy(), np.arange(200))

@@ -8,7 +8,7 @@ from things import mne_epochs
 
 from cogstream.decoder import load
 from cogstream.decoder.pipeline import Pipeline
-from cogstream.decoder.settings import Settings
+from cogstream.decoder.runtime.settings import Settings
 from cogstream.stream.errors import InputError
 from cogstream.stream.markers import NEW_SESSION
 from cogstream.stream.messages import Concepts, Dropped
@@ -135,6 +135,6 @@ def test_a_rehearsal_changes_no_answer_and_counts_nowhere(decoder, recording):
     pipeline.connect(recording.header)
     for block in recording.blocks(37):
         answers += map(pipeline.message, pipeline.push(block))
-        rehearsed += pipeline.rehearse()
+        rehearsed += pipeline.warm_up()
     assert pipeline.session.answered == 60 and len(rehearsed) > 60
     assert answers == messages(decoder, replace(recording, session=None))

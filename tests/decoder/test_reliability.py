@@ -9,10 +9,9 @@ import pytest
 from scripted import NAMES, SFREQ, Participant, altered, messages, pushed, shifted
 
 from cogstream.decoder import load
-from cogstream.decoder.diagnosis import Suspect, diagnose
+from cogstream.decoder.monitor import Reliability, Suspect, diagnose
 from cogstream.decoder.pipeline import Pipeline
-from cogstream.decoder.reliability import Reliability
-from cogstream.decoder.settings import Settings
+from cogstream.decoder.runtime.settings import Settings
 from cogstream.stream.readers import read_recordings
 from cogstream.train import evaluate, fit
 
@@ -45,7 +44,7 @@ def finals(*arguments, **options):
 def diagnosis(decoder, recording):
     answers = [answer for answer in Pipeline(decoder, Settings()).read(recording) if answer.final]
     trials = [Suspect(answer.prepared.resampled, decoder.gallery.rows[answer.truth]) for answer in answers]
-    return diagnose(decoder, answers[0].prepared.cleaner, trials, 0)
+    return diagnose(decoder, answers[0].prepared.whitener, trials, 0)
 
 
 def status_after(decoder, recording, n_trials):

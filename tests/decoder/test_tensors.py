@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cogstream.decoder.tensors import read_metadata, read_tensors, write_tensors
+from cogstream.decoder.runtime.tensors import read_metadata, read_tensors, write_tensors
 from cogstream.stream.errors import InputError
 from cogstream.stream.files import save_or_rescue
 

@@ -1,4 +1,4 @@
-from cogstream.stream.scalp import positions
+from cogstream.stream.channels import positions
 
 
 def test_channels_lie_where_they_are_on_the_head():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.markers import StimulusFilter
-from cogstream.stream.schedule import CATCH, SequenceDesign, schedule
+from cogstream.stream.pictures import CATCH, SequenceDesign, schedule
 from cogstream.train.audit.design import check_design
 
 

@@ -9,7 +9,7 @@ from live import invoke, run
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.messages import DEFAULT_ENDPOINT
-from cogstream.tools import options
+from cogstream.tools.commands import options
 
 ROOT = Path(__file__).parents[2]
 

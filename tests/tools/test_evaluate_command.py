@@ -6,8 +6,8 @@ from live import invoke
 from scripted import Participant, as_raw
 
 from cogstream.stream.errors import InputError
-from cogstream.tools.report import result_tables
 from cogstream.train.evaluation.results import ANY_EXPERT, FUSED, CrossValidation, Evaluation
+from cogstream.train.report import result_tables
 
 RELEASED = (
     "top1", "top5", "auc", "balanced_accuracy", "chance", "trials", "gallery", "unscored", "unfamiliar", "seen_stimuli",

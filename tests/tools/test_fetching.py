@@ -12,13 +12,13 @@ import tiny_targets as tiny
 from fake_hub import serving_hub, use_machine
 from live import invoke
 
-from cogstream.decoder import downloads
-from cogstream.decoder import hub as hub_module
-from cogstream.decoder.hub import Repository
 from cogstream.decoder.pictures.prior import Priors
 from cogstream.decoder.pictures.renderer import Renderer
 from cogstream.decoder.pictures.settings import DECODERS, IP_ADAPTER, SDXL, PictureSettings
-from cogstream.decoder.sources import Provenance, same_space
+from cogstream.decoder.runtime import weights as downloads
+from cogstream.decoder.runtime import weights as hub_module
+from cogstream.decoder.runtime.weights import Repository
+from cogstream.decoder.stimuli import Provenance, same_space
 from cogstream.stream.errors import InputError
 from cogstream.tools.doctor.machine import check_weights
 from cogstream.tools.fetching import fetch_for_demo

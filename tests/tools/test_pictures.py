@@ -16,14 +16,14 @@ from scripted import Participant
 from wire import ANY_PORT, eventually, replay_here, serving_here
 
 from cogstream.decoder import load
-from cogstream.decoder.jobs import job_for
 from cogstream.decoder.model import Model
+from cogstream.decoder.pictures.job import job_for
 from cogstream.decoder.pictures.prior import Priors
 from cogstream.decoder.pictures.renderer import Renderer
 from cogstream.decoder.pictures.settings import PictureSettings
 from cogstream.decoder.pipeline import Pipeline
-from cogstream.decoder.questions import Standing
-from cogstream.decoder.settings import Settings
+from cogstream.decoder.questions import DecisionState
+from cogstream.decoder.runtime.settings import Settings
 from cogstream.stream.errors import InputError
 from cogstream.stream.messages import Concepts, Decision, Embeddings, Image, Status, from_json
 from cogstream.stream.readers import read_recordings
@@ -98,7 +98,7 @@ def test_a_decision_reaches_every_output_and_render_paints_its_pooled_evidence(t
     assert [message for message in on_lsl if isinstance(message, Decision)] == decisions
 
     outcomes = Pipeline(load(model), Settings(confidence=0.7)).read(*read_recordings(outputs["record"]))
-    *_, decided = (outcome for outcome in outcomes if isinstance(outcome, Standing))
+    *_, decided = (outcome for outcome in outcomes if isinstance(outcome, DecisionState))
     assert (decided.decision.trials, decided.decision.cue) == (decisions[-1].trials, decisions[-1].cue)
     expected = io.BytesIO()
     renderer = Renderer(model, PictureSettings(**tiny._asdict(), seed=3))

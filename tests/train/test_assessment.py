@@ -9,7 +9,7 @@ from scripted import as_raw
 from sklearn.metrics import roc_auc_score
 
 from cogstream.train import assessment, chance, fit
-from cogstream.train.summary import summary
+from cogstream.train.report.training import summary
 
 UNEVEN = (0.85, 0.15)
 

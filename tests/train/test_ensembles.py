@@ -17,7 +17,7 @@ from cogstream.decoder.model import Model
 from cogstream.stream.errors import InputError
 from cogstream.stream.readers import read_recordings
 from cogstream.train import evaluate, fit, fitting
-from cogstream.train.people import grouped
+from cogstream.train.dataset import grouped
 from cogstream.train.splits import split_trials
 
 # The last one's responses are opposed to the others'.

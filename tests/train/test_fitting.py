@@ -9,7 +9,7 @@ from things import mne_epochs, write_preprocessed
 
 from cogstream.decoder import load
 from cogstream.decoder.model import Model
-from cogstream.decoder.settings import Settings
+from cogstream.decoder.runtime.settings import Settings
 from cogstream.decoder.stimuli import Stimuli
 from cogstream.stream.errors import InputError
 from cogstream.stream.readers import read_recordings

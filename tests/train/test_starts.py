@@ -9,8 +9,8 @@ from live import invoke
 from scripted import NAMES, Participant, as_raw
 
 from cogstream.decoder.model import Model
-from cogstream.decoder.preprocessing.fingerprints import fingerprint
-from cogstream.decoder.preprocessing.resampling import Resampler
+from cogstream.decoder.preprocessing.filters import Resampler
+from cogstream.decoder.preprocessing.leakage import fingerprint
 from cogstream.decoder.stimuli import Stimuli
 from cogstream.stream.errors import InputError
 from cogstream.stream.readers import read_recordings

@@ -11,15 +11,15 @@ from scripted import NAMES, SFREQ, Participant, altered, shifted
 from cogstream.decoder import load
 from cogstream.decoder.model import POOLED
 from cogstream.decoder.pipeline import Pipeline
-from cogstream.decoder.settings import Settings
+from cogstream.decoder.runtime.settings import Settings
 from cogstream.stream.markers import StimulusFilter
 from cogstream.stream.readers import read_recordings
 from cogstream.stream.signal import Event, Header, Recording
 from cogstream.stream.timing.retiming import Timing
 from cogstream.tools.recording import Take
 from cogstream.train import fit
-from cogstream.train.settings import TrainingSettings
-from cogstream.train.trials import collect
+from cogstream.train.dataset import collect
+from cogstream.train.presets import TrainingSettings
 
 
 @pytest.fixture(scope="module")

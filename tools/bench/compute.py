@@ -8,10 +8,10 @@ import torch
 from scipy.special import softmax
 
 from cogstream.decoder.model import POOLED, Model
-from cogstream.decoder.preprocessing.repair import Cleaner
-from cogstream.decoder.preprocessing.resampling import Signal
+from cogstream.decoder.preprocessing.filters import Signal
+from cogstream.decoder.preprocessing.repair import Whitener
 from cogstream.decoder.preprocessing.whitening import noise_covariance
-from cogstream.decoder.scoring import Floats, Scorer
+from cogstream.decoder.scoring.scorer import Floats, Scorer
 from cogstream.tools.bench.load import Load
 from cogstream.tools.bench.models import random_model
 from cogstream.tools.bench.stock_experts import StockExperts
@@ -24,11 +24,11 @@ def bench_experts(device: torch.device, rounds: int = 400) -> Iterator[Row]:
     """From a resampled epoch in main memory to fused scores in main memory, checked against stock on the CPU."""
     model = random_model("paper", Load(0))
     epochs = _epochs(model, rounds)
-    scorer, cleaner = Scorer(model, model.stimuli, device), Cleaner(model.contract, model.covariances[POOLED])
+    scorer, whitener = Scorer(model, model.stimuli, device), Whitener(model.contract, model.covariances[POOLED])
     stock, reference = StockExperts(copy.deepcopy(model), device), StockExperts(model, torch.device("cpu"))
 
     def ours(epoch: Signal) -> Floats:
-        return np.asarray(scorer.score(0, cleaner(0, epoch).signal[None]).fused[0])
+        return np.asarray(scorer.score(0, whitener(0, epoch).signal[None]).fused[0])
 
     times = interleaved(lambda: stock(epochs[0]), lambda: ours(epochs[0]), rounds=rounds // 4, warmup=5)
     limit = 1.5 if device.type == "cuda" else None

@@ -8,19 +8,17 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from cogstream.decoder.adapters import Adapters
-from cogstream.decoder.blend import Blend, Member
-from cogstream.decoder.confidence import Fusion
 from cogstream.decoder.experts import KINDS
+from cogstream.decoder.experts.ensemble import Adapters, Ensemble, Member
 from cogstream.decoder.experts.feature_map import FeatureMap
 from cogstream.decoder.experts.mlp import MlpExpert
 from cogstream.decoder.experts.paper import PaperExpert
 from cogstream.decoder.model import POOLED, Model
-from cogstream.decoder.preprocessing.fingerprints import fingerprint
-from cogstream.decoder.settings import Settings
+from cogstream.decoder.preprocessing.leakage import fingerprint
+from cogstream.decoder.runtime.settings import Settings
+from cogstream.decoder.scoring.calibration import Fusion
 from cogstream.tools.bench.load import DIMS, GALLERY, Load, gallery
-from cogstream.train.preprocessing import with_preprocessing
-from cogstream.train.presets import Preset, contract_for
+from cogstream.train.presets import Preset, contract_for, with_preprocessing
 
 TRAINING_SECONDS = 200
 _SCALE = 0.2  # random weights know nothing, and surer probabilities would rightly raise the reliability alarm
@@ -59,7 +57,7 @@ def trained_model(load: Load, *, pictures: bool, seconds: float = TRAINING_SECON
     return fit(training.recording(), gallery() if pictures else None, prior="none", validate=False, device="cpu")
 
 
-def _live_blend(n_picks: int, n_times: int) -> Blend:
+def _live_blend(n_picks: int, n_times: int) -> Ensemble:
     """The largest that training makes of pictures: the MLP, and the largest closed-form expert of every line."""
     from cogstream.train.experts.live import MOST_CODES
     from cogstream.train.experts.mlp import WIDTH
@@ -71,8 +69,8 @@ def _live_blend(n_picks: int, n_times: int) -> Blend:
             for line in kind.for_pictures:
                 experts = [kind.fit(recipe, eeg, codes) for recipe in line]
                 members.append(Member(max(experts, key=kind.n_features), kind.kind))
-    return Blend(members, DIMS)
+    return Ensemble(members, DIMS)
 
 
-def _paper_blend(n_picks: int, n_times: int) -> Blend:
-    return Blend([Member(PaperExpert(n_picks, n_times, list(DIMS.values())), PaperExpert.kind)], DIMS, heads=False)
+def _paper_blend(n_picks: int, n_times: int) -> Ensemble:
+    return Ensemble([Member(PaperExpert(n_picks, n_times, list(DIMS.values())), PaperExpert.kind)], DIMS, heads=False)

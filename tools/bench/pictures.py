@@ -14,9 +14,9 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from cogstream.decoder.device import free_memory, release_memory
 from cogstream.decoder.pictures.generator import Generator
 from cogstream.decoder.pictures.settings import STEPS
+from cogstream.decoder.runtime.device import free_memory, release_memory
 from cogstream.tools.bench.random_sdxl import (
     FULL,
     STOCK_SCALES,

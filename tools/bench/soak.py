@@ -7,7 +7,7 @@ import numpy as np
 
 from cogstream.stream.messages import Dropped
 from cogstream.stream.signal import Samples
-from cogstream.stream.text import listing
+from cogstream.stream.terminal import listing
 from cogstream.tools.bench.load import Load
 from cogstream.tools.bench.models import random_model
 from cogstream.tools.bench.rig import Entry, run, serve_command

@@ -14,7 +14,7 @@ import torch
 from mne_lsl.stream import EpochsStream, StreamLSL
 
 from cogstream.decoder.model import Model
-from cogstream.decoder.settings import Settings
+from cogstream.decoder.runtime.settings import Settings
 from cogstream.stream.messages import Candidate, Concepts
 from cogstream.stream.publisher import publishing
 from cogstream.tools.bench.stock_experts import StockExperts

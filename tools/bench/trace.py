@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import dataclass, field
 
-from cogstream.decoder.contract import samples_from_onset
+from cogstream.decoder.preprocessing.contract import samples_from_onset
 from cogstream.stream.messages import Concepts, Dropped, Message, Status
 from cogstream.tools.bench.load import Load
 

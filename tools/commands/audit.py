@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from cogstream.tools import options
+from cogstream.tools.commands import options
 
 Classifiers = Annotated[
     str,

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cogstream.stream.errors import InputError
-from cogstream.tools import options
+from cogstream.tools.commands import options
 
 
 def bench(
@@ -51,7 +51,7 @@ def _speed(parts: list[str] | None, everything: bool, seconds: float, device: st
     import torch
     from threadpoolctl import threadpool_limits
 
-    from cogstream.decoder.device import choose_device
+    from cogstream.decoder.runtime.device import choose_device
     from cogstream.stream.lsl import confine_discovery
     from cogstream.tools.bench import suite, table
 

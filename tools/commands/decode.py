@@ -1,7 +1,7 @@
 import sys
 from contextlib import nullcontext
 
-from cogstream.tools import options, render_options
+from cogstream.tools.commands import options
 
 
 def decode(
@@ -23,12 +23,12 @@ def decode(
     calibrate: options.Calibrate = None,
     pool: options.Pool = 80,
     every: options.Every = None,
-    pictures: render_options.Pictures = None,
-    sdxl: render_options.Sdxl = None,
-    ip_adapter: render_options.IpAdapter = None,
-    steps: render_options.Steps = None,
-    decoder: render_options.Decoder = None,
-    prior_steps: render_options.PriorSteps = None,
+    pictures: options.Pictures = None,
+    sdxl: options.Sdxl = None,
+    ip_adapter: options.IpAdapter = None,
+    steps: options.Steps = None,
+    decoder: options.Decoder = None,
+    prior_steps: options.PriorSteps = None,
     seed: options.Seed = 0,
     device: options.Device = None,
 ) -> None:
@@ -39,8 +39,8 @@ def decode(
     from cogstream.decoder.pictures.folder import PictureFolder
     from cogstream.decoder.pictures.settings import PictureSettings
     from cogstream.decoder.pipeline import Pipeline
-    from cogstream.decoder.preprocessing.resampling import Resampler
-    from cogstream.decoder.settings import Settings
+    from cogstream.decoder.preprocessing.filters import Resampler
+    from cogstream.decoder.runtime.settings import Settings
     from cogstream.stream.messages import to_json
     from cogstream.stream.readers import read_recordings
     from cogstream.tools.decoding import decode_recordings

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from cogstream.tools import options, render_options
+from cogstream.tools.commands import options
 
 
 def demo(
@@ -11,12 +11,12 @@ def demo(
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the dashboard's address.")] = False,
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="The dashboard's port. Default: a free one.")] = 0,
     bind: Annotated[str, Option(metavar="ENDPOINT", help="Where to publish.")] = options.ENDPOINT,
-    generate: render_options.Generate = False,
+    generate: options.Generate = False,
     backbone: Annotated[
         str | None, Option(metavar="SPEC", help="Default: facebook/dinov2-small, or ViT-H/14 with --generate.")
     ] = None,
-    sdxl: render_options.Sdxl = None,
-    ip_adapter: render_options.IpAdapter = None,
+    sdxl: options.Sdxl = None,
+    ip_adapter: options.IpAdapter = None,
 ) -> None:
     """See the whole system work on a simulated participant. It needs no data set, amplifier or GPU."""
     from cogstream.decoder.pictures.settings import PictureSettings

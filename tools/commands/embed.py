@@ -5,21 +5,21 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cogstream.tools import embed_options, options
+from cogstream.tools.commands import options
 
 
 def embed(
     output: Annotated[Path, Option("--output", "-o", metavar="STIMULI", help="The stimulus file to write.")],
     folder: Annotated[Path | None, Argument(metavar="IMAGE_DIR", help="A folder of pictures.")] = None,
     words: Annotated[Path | None, Option(metavar="FILE", help="Embed a word list instead, one a line.")] = None,
-    backbone: embed_options.Backbone = None,
-    like: embed_options.Like = None,
-    modalities: embed_options.Modalities = None,
+    backbone: options.Backbone = None,
+    like: options.Like = None,
+    modalities: options.Modalities = None,
     captions: Annotated[
         Path | None, Option(metavar="FILE", help="A CSV file with the columns file (or id) and caption.")
     ] = None,
-    captioner: embed_options.Captioner = None,
-    depth_model: embed_options.DepthModel = None,
+    captioner: options.Captioner = None,
+    depth_model: options.DepthModel = None,
     layer: Annotated[int | None, Option(min=1, metavar="N", help="For layout. Default: a middle one.")] = None,
     device: options.Device = None,
 ) -> None:
@@ -29,9 +29,9 @@ def embed(
     """
     from cogstream.stream.errors import InputError
     from cogstream.stream.pictures import list_pictures
-    from cogstream.stream.text import printable
+    from cogstream.stream.terminal import printable
 
-    names = embed_options.split_modalities(modalities)
+    names = options.split_modalities(modalities)
     if (folder is None) == (words is None):
         raise InputError("Give either a folder of pictures or --words FILE.")
     for_pictures = captions or captioner or depth_model or layer or names not in (None, ["text"])

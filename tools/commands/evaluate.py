@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cogstream.tools import options, render_options
+from cogstream.tools.commands import options
 from cogstream.tools.commands.train import Classes, Preset
 
 
@@ -48,11 +48,11 @@ def evaluate(
         Path | None, Option(metavar="DIR", help="Generate a picture for each stimulus here, and score them.")
     ] = None,
     networks: Annotated[Path | None, Option(metavar="DIR", help="Local weights of the scoring networks.")] = None,
-    sdxl: render_options.Sdxl = None,
-    ip_adapter: render_options.IpAdapter = None,
-    steps: render_options.Steps = None,
-    decoder: render_options.Decoder = None,
-    prior_steps: render_options.PriorSteps = None,
+    sdxl: options.Sdxl = None,
+    ip_adapter: options.IpAdapter = None,
+    steps: options.Steps = None,
+    decoder: options.Decoder = None,
+    prior_steps: options.PriorSteps = None,
     seed: options.Seed = 0,
     device: options.Device = None,
 ) -> None:
@@ -60,7 +60,7 @@ def evaluate(
     from functools import partial
 
     from cogstream.decoder.pictures.settings import PictureSettings
-    from cogstream.decoder.settings import Settings
+    from cogstream.decoder.runtime.settings import Settings
     from cogstream.tools import evaluating
 
     outputs = evaluating.Outputs(as_json, report, trials)
@@ -80,7 +80,7 @@ def evaluate(
         evaluating.refuse_models(inputs)
         recordings = read(inputs, split or "train", events=events)
 
-        from cogstream.train.settings import TrainingSettings
+        from cogstream.train.presets import TrainingSettings
 
         training = TrainingSettings(
             preset=preset.value if preset else "live",

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cogstream.tools import embed_options, render_options
+from cogstream.tools.commands import options
 
 
 class Use(StrEnum):
@@ -25,23 +25,23 @@ def fetch(
     source: Annotated[
         Path | None, Option("--from", metavar="DIR", help="Take the weights that --to left here.")
     ] = None,
-    backbone: embed_options.Backbone = None,
-    like: embed_options.Like = None,
-    modalities: embed_options.Modalities = None,
-    captioner: embed_options.Captioner = None,
-    depth_model: embed_options.DepthModel = None,
-    sdxl: render_options.Sdxl = None,
-    ip_adapter: render_options.IpAdapter = None,
-    decoder: render_options.Decoder = None,
+    backbone: options.Backbone = None,
+    like: options.Like = None,
+    modalities: options.Modalities = None,
+    captioner: options.Captioner = None,
+    depth_model: options.DepthModel = None,
+    sdxl: options.Sdxl = None,
+    ip_adapter: options.IpAdapter = None,
+    decoder: options.Decoder = None,
 ) -> None:
     """Download the pretrained weights for a use ahead of time, or carry them to a machine with no internet.
 
     `fetch demo generate` is for `demo --generate`.
     """
-    from cogstream.decoder.downloads import look_up_missing, size_of, size_text
     from cogstream.decoder.pictures.settings import PictureSettings
+    from cogstream.decoder.runtime.weights import look_up_missing, size_of, size_text
     from cogstream.stream.errors import InputError
-    from cogstream.stream.text import printable
+    from cogstream.stream.terminal import printable
     from cogstream.tools import fetching
     from cogstream.train.targets.recipe import EmbedSettings
 
@@ -56,7 +56,7 @@ def fetch(
         usual = None if Use.generate in uses else fetching.DEMO_BACKBONE
         embedding.append(fetching.demo_embedding(backbone or usual))
     if Use.embed in uses:
-        names = embed_options.split_modalities(modalities)
+        names = options.split_modalities(modalities)
         embedding.append(
             EmbedSettings(backbone=backbone, modalities=names, like=like, captioner=captioner, depth_model=depth_model)
         )

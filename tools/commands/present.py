@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cogstream.tools import options
+from cogstream.tools.commands import options
 
 
 def present(
@@ -43,8 +43,7 @@ def present(
     import logging
 
     from cogstream.stream.errors import InputError
-    from cogstream.stream.pictures import list_pictures
-    from cogstream.stream.schedule import SequenceDesign, schedule
+    from cogstream.stream.pictures import SequenceDesign, list_pictures, schedule
     from cogstream.tools.present import asking, presenter
     from cogstream.tools.present.stage import QUIET, StageSettings
     from cogstream.tools.present.window import Layout

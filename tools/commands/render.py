@@ -2,17 +2,17 @@ from typing import Annotated
 
 from typer import Option
 
-from cogstream.tools import options, render_options
+from cogstream.tools.commands import options
 
 
 def render(
     model: options.Model,
     connect: Annotated[str, Option(metavar="ENDPOINT", help="The --render-bind of `cogstream serve`.")],
-    sdxl: render_options.Sdxl = None,
-    ip_adapter: render_options.IpAdapter = None,
-    steps: render_options.Steps = None,
-    decoder: render_options.Decoder = None,
-    prior_steps: render_options.PriorSteps = None,
+    sdxl: options.Sdxl = None,
+    ip_adapter: options.IpAdapter = None,
+    steps: options.Steps = None,
+    decoder: options.Decoder = None,
+    prior_steps: options.PriorSteps = None,
     seed: options.Seed = 0,
     keys: options.Keys = None,
     device: options.Device = None,

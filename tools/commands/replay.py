@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from cogstream.tools import options
+from cogstream.tools.commands import options
 
 
 def replay(

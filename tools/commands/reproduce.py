@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from cogstream.tools import options, render_options
+from cogstream.tools.commands import options
 
 Weights = Annotated[str | None, Option(metavar="ID_OR_DIR", help="As in `cogstream embed`.")]
 
@@ -29,9 +29,9 @@ def reproduce(
     backbone: Weights = None,
     captioner: Weights = None,
     depth_model: Weights = None,
-    sdxl: render_options.Sdxl = None,
-    ip_adapter: render_options.IpAdapter = None,
-    decoder: render_options.Decoder = None,
+    sdxl: options.Sdxl = None,
+    ip_adapter: options.IpAdapter = None,
+    decoder: options.Decoder = None,
     networks: Annotated[Path | None, Option(metavar="DIR", help="Local weights of the scoring networks.")] = None,
     seed: options.Seed = 0,
     device: options.Device = None,
@@ -57,7 +57,7 @@ def reproduce(
 
     from cogstream.tools.reproduce import run
     from cogstream.tools.reproduce.plan import PAPER_PICTURES, ReproductionSettings
-    from cogstream.tools.tables import print_tables
+    from cogstream.train.report.terminal import print_tables
 
     picture_settings = replace(PAPER_PICTURES, sdxl=sdxl, ip_adapter=ip_adapter, decoder=decoder, seed=seed)
     settings = ReproductionSettings(

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from cogstream.tools import options, render_options
+from cogstream.tools.commands import options
 
 
 def serve(
@@ -27,14 +27,14 @@ def serve(
     calibrate: options.Calibrate = None,
     pool: options.Pool = 80,
     every: options.Every = None,
-    embeddings: render_options.Embeddings = False,
-    generate: render_options.Generate = False,
-    sdxl: render_options.Sdxl = None,
-    ip_adapter: render_options.IpAdapter = None,
-    steps: render_options.Steps = None,
-    decoder: render_options.Decoder = None,
-    prior_steps: render_options.PriorSteps = None,
-    render_bind: render_options.RenderBind = None,
+    embeddings: options.Embeddings = False,
+    generate: options.Generate = False,
+    sdxl: options.Sdxl = None,
+    ip_adapter: options.IpAdapter = None,
+    steps: options.Steps = None,
+    decoder: options.Decoder = None,
+    prior_steps: options.PriorSteps = None,
+    render_bind: options.RenderBind = None,
     seed: options.Seed = 0,
     device: options.Device = None,
 ) -> None:

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cogstream.tools import options
+from cogstream.tools.commands import options
 
 
 def simulate(

@@ -18,7 +18,7 @@ def stimuli(
     """Make a stimulus file from features that you already have."""
     from cogstream.stream.errors import InputError
     from cogstream.stream.files import check_replaceable
-    from cogstream.stream.text import printable
+    from cogstream.stream.terminal import printable
 
     files: dict[str, str] = {}
     for argument in arrays:

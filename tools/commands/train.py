@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from cogstream.tools import options
+from cogstream.tools.commands import options
 
 
 class Preset(StrEnum):
@@ -60,7 +60,7 @@ def train(
     read = read_recordings(recordings, split or "train", channels, eeg=eeg, markers=markers, events=events)
 
     from cogstream.train import fit
-    from cogstream.train.summary import summary
+    from cogstream.train.report.training import summary
 
     model = fit(
         read,

@@ -1,6 +1,6 @@
 from contextlib import suppress
 
-from cogstream.tools import options
+from cogstream.tools.commands import options
 
 
 def watch(connect: options.Connect = options.ENDPOINT, json: options.Json = False, keys: options.Keys = None) -> None:

@@ -6,8 +6,8 @@ from typing import Literal
 
 from msgspec import UNSET, Struct, structs
 
+from cogstream.stream.channels import positions
 from cogstream.stream.messages import Candidate, Concepts, Decision, Dropped, Image, Message, Status, Trace
-from cogstream.stream.scalp import positions
 from cogstream.tools import advice
 from cogstream.tools.dashboard.folder import ImageFolder
 from cogstream.tools.tally import SILENCE, CountStart, QuestionCounts, RunningAccuracy, Tally, is_right

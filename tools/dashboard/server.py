@@ -14,8 +14,8 @@ from urllib.parse import quote
 import zmq
 from aiohttp import web
 
+from cogstream.stream.channels import positions
 from cogstream.stream.errors import InputError
-from cogstream.stream.scalp import positions
 from cogstream.stream.sockets import Socket, connect
 from cogstream.tools.dashboard.access import Access
 from cogstream.tools.dashboard.board import Board

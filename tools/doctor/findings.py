@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from cogstream.stream.text import printable
+from cogstream.stream.terminal import printable
 
 
 class Finding(NamedTuple):

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from cogstream.decoder.downloads import size_of, size_text
 from cogstream.decoder.pictures.settings import GENERATOR_GB, PictureSettings
+from cogstream.decoder.runtime.weights import size_of, size_text
 from cogstream.stream import lsl
 from cogstream.stream.errors import InputError
 from cogstream.tools.doctor.findings import Finding
@@ -22,7 +22,7 @@ CUDA_BUILD = (
 
 def check_machine() -> Iterator[Finding]:
     """The finding on liblsl comes first."""
-    from cogstream.decoder.device import cuda_devices, find_problem
+    from cogstream.decoder.runtime.device import cuda_devices, find_problem
 
     try:
         major, minor = divmod(lsl.library().library_version(), 100)
@@ -36,7 +36,7 @@ def check_machine() -> Iterator[Finding]:
 def check_gpus() -> Iterator[Finding]:
     import torch
 
-    from cogstream.decoder.device import cuda_devices, find_problem, free_memory
+    from cogstream.decoder.runtime.device import cuda_devices, find_problem, free_memory
 
     if not cuda_devices():
         yield _without_cuda()

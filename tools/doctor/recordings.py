@@ -16,7 +16,7 @@ from cogstream.stream import channels
 from cogstream.stream.errors import InputError
 from cogstream.stream.markers import StimulusFilter, parse
 from cogstream.stream.signal import Recording, Samples
-from cogstream.stream.text import listing
+from cogstream.stream.terminal import listing
 from cogstream.stream.timing.epocher import Epoch
 from cogstream.stream.timing.retiming import Timing
 from cogstream.stream.timing.trials import TrialCutter
@@ -61,8 +61,8 @@ def check_signal(recording: Recording, expected: Expected) -> Iterator[Finding]:
         names = model.contract.needed(header)
         seen += f", with all {len(names)} that the model needs"
         noise = preprocessor.noise(0, recording.session)
-        if noise and noise.cleaner:
-            usual = np.diag(noise.cleaner.covariance)
+        if noise and noise.whitener:
+            usual = np.diag(noise.whitener.covariance)
     yield Finding("ok", "channels", seen)
     if header.auxiliary:
         yield Finding("ok", "not EEG", ", ".join(header.auxiliary))
@@ -98,7 +98,7 @@ def _share_unfamiliar(recording: Recording, preprocessor: Preprocessor) -> float
     cutter = TrialCutter(every_ms=None if header.span else _EVERY_MS)
     finals = (cut for cut in cutter.read(recording, shape, Timing()) if isinstance(cut, Epoch) and cut.final)
     prepared = map(preprocessor.prepare, itertools.islice(finals, _EPOCHS))
-    flagged = [UNFAMILIAR in epoch.cleaned.flags for epoch in prepared if isinstance(epoch, Prepared)]
+    flagged = [UNFAMILIAR in epoch.whitened.flags for epoch in prepared if isinstance(epoch, Prepared)]
     return float(np.mean(flagged)) if flagged else None
 
 

@@ -16,10 +16,9 @@ from PIL import Image, ImageOps
 from cogstream.stream import markers
 from cogstream.stream.errors import InputError
 from cogstream.stream.messages import DEFAULT_ENDPOINT, Decision, Message, Status
-from cogstream.stream.pictures import BACKGROUND, TABLE, Picture, open_picture
-from cogstream.stream.schedule import rounds
+from cogstream.stream.pictures import BACKGROUND, TABLE, Picture, open_picture, rounds
 from cogstream.stream.subscriber import poll
-from cogstream.stream.text import printable
+from cogstream.stream.terminal import printable
 from cogstream.tools.present.stage import QUIET, DisplayReport, Stage, StageSettings, open_window
 
 log = logging.getLogger(__name__)

@@ -10,9 +10,8 @@ from PIL import Image
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.files import atomic
-from cogstream.stream.pictures import Picture
-from cogstream.stream.schedule import CATCH, Burst
-from cogstream.stream.text import csv_cell
+from cogstream.stream.pictures import CATCH, Burst, Picture
+from cogstream.stream.terminal import csv_cell
 from cogstream.tools.present.stage import QUIET, DisplayReport, Stage, StageSettings, open_window
 
 TASK = "Keep your eyes on the dot. After each sequence, press SPACE if it held a chequerboard."

@@ -14,7 +14,7 @@ from PIL import Image
 from cogstream.stream.errors import InputError
 from cogstream.stream.lsl import library
 from cogstream.stream.pictures import Picture, open_picture
-from cogstream.stream.progress import track
+from cogstream.stream.terminal import track
 from cogstream.tools.present.frames import Metronome
 from cogstream.tools.present.window import Layout, Sprite, Window
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from cogstream.stream.errors import InputError
-from cogstream.stream.text import brief
+from cogstream.stream.terminal import brief
 from cogstream.tools.reproduce.plan import ReproductionSettings
 
 log = logging.getLogger(__name__)

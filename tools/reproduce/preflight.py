@@ -8,8 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from cogstream.decoder.device import choose_device
 from cogstream.decoder.pictures.renderer import device_for_pictures
+from cogstream.decoder.runtime.device import choose_device
 from cogstream.decoder.stimuli import Stimuli
 from cogstream.stream.errors import InputError
 from cogstream.stream.files import atomic

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from cogstream.decoder import load
 from cogstream.decoder.pictures.folder import PictureFolder
-from cogstream.decoder.settings import Settings
+from cogstream.decoder.runtime.settings import Settings
 from cogstream.decoder.stimuli import Stimuli
 from cogstream.stream.errors import InputError
 from cogstream.stream.files import atomic
@@ -87,10 +87,10 @@ def _score_pictures(plan: Plan, subject: str, preset: PresetName, device: str | 
     if folder.exists():  # left by a job that was stopped
         shutil.rmtree(folder)
     decoder = load(plan.model(subject, preset), plan.stimuli["test"], device)
-    examined = examine(decoder, read_recordings(plan.subjects[subject]), Settings())
-    shown = reconstruction.shown_files(examined, plan.images["test"])
+    predictions = examine(decoder, read_recordings(plan.subjects[subject]), Settings())
+    shown = reconstruction.shown_files(predictions, plan.images["test"])
     pictures = PictureFolder(folder, decoder.model, replace(plan.settings.pictures, device=device))
-    _, scores = reconstruction.reconstruct(examined, pictures, shown, plan.settings.networks)
+    _, scores = reconstruction.reconstruct(predictions, pictures, shown, plan.settings.networks)
     for measure, score in scores.items():
         if isinstance(score, str):
             raise InputError(f"{measure} was {score}")

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import structs
 
-from cogstream.decoder.answers import Answer
-from cogstream.decoder.jobs import job_for
-from cogstream.decoder.pipeline import Outcome, Pipeline
-from cogstream.decoder.status import Warnings, status_of, trace_of
+from cogstream.decoder.outputs import Answer
+from cogstream.decoder.pictures.job import job_for
+from cogstream.decoder.pipeline import Outcome, Pipeline, Warnings, status_of, trace_of
 from cogstream.stream.lsl.listener import Listener
 from cogstream.stream.messages import Latency, Message, State, Status, encode
 from cogstream.stream.recorder import Recorder
@@ -46,7 +45,7 @@ class Server:
         self._told: Status | None = None
         self._told_at = self._traced_at = 0.0
         self._session = self._connections = 0
-        self.listener.rehearse = self._rehearse
+        self.listener.warm_up = self._rehearse
 
     def run(self, stop: threading.Event) -> None:
         """Serve until `stop` is set. However it ends, every trial and question gets its outcome."""
@@ -102,7 +101,7 @@ class Server:
             self.workers.new_session()
 
     def _rehearse(self) -> None:
-        for message in self.pipeline.rehearse():
+        for message in self.pipeline.warm_up():
             encode(structs.replace(message, seq=0))
 
     def _overloaded(self) -> bool:
@@ -148,7 +147,7 @@ class Server:
         if self.listener.waiting_for:
             return "waiting"
         noise = self.pipeline.noise
-        return "calibrating" if noise and noise.cleaner is None else "running"
+        return "calibrating" if noise and noise.whitener is None else "running"
 
     def _tell(self, status: Status) -> None:
         self.workers.check()

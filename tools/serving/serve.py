@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cogstream.decoder.settings import Settings, names_of, refuse_unknown
+from cogstream.decoder.runtime.settings import Settings, names_of, refuse_unknown
 from cogstream.stream import lsl
 from cogstream.stream.errors import InputError
 from cogstream.stream.lsl.answers import AnswerOutlet
@@ -22,7 +22,7 @@ from cogstream.tools.serving.runtime import loading, stop_signals
 from cogstream.tools.threads import answering_threads, tune_torch
 
 if TYPE_CHECKING:
-    from cogstream.decoder.live import Controls
+    from cogstream.decoder.decoder import Controls
     from cogstream.decoder.model import Model
     from cogstream.decoder.stimuli import Stimuli
 
@@ -77,10 +77,10 @@ def serve(
         first_look = look_ahead()
         with loading(publish, publisher.endpoint):
             from cogstream.decoder import load
-            from cogstream.decoder.live import Controls
+            from cogstream.decoder.decoder import Controls
             from cogstream.decoder.pipeline import Pipeline
-            from cogstream.decoder.preprocessing.resampling import Resampler
-            from cogstream.decoder.scheduler import Scheduler
+            from cogstream.decoder.preprocessing.filters import Resampler
+            from cogstream.decoder.runtime.scheduler import Scheduler
             from cogstream.tools.serving.background import background
             from cogstream.tools.serving.loop import Server
             from cogstream.tools.serving.workers.dispatch import WorkerSettings, running_workers

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cogstream.decoder.labels import Labelling
-from cogstream.decoder.stimuli import Stimuli, as_stimuli
+from cogstream.decoder.stimuli import Labelling, Stimuli, as_stimuli
 from cogstream.stream.errors import InputError
 from cogstream.stream.readers import Given, read_recordings
 from cogstream.stream.timing.trials import why_no_trials

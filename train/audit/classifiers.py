@@ -95,7 +95,7 @@ def mlp(problem: Problem) -> Labels:
 
 
 def _network(name: str, settings: NetworkSettings) -> Classifier:
-    from cogstream.decoder.device import choose_device
+    from cogstream.decoder.runtime.device import choose_device
     from cogstream.train.audit import networks
 
     device = choose_device(settings.device)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cogstream.stream.progress import track
+from cogstream.stream.terminal import track
 from cogstream.train.audit import scoring
 from cogstream.train.audit.classifiers import Classifier, Problem
 from cogstream.train.audit.design import concept_of

@@ -14,12 +14,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cogstream.decoder.hub import Repository
+from cogstream.decoder.runtime.weights import Repository
 from cogstream.decoder.stimuli import Stimuli
 from cogstream.stream.errors import InputError
 from cogstream.stream.markers import parse
 from cogstream.stream.pictures import list_pictures, open_picture
-from cogstream.stream.text import brief
+from cogstream.stream.terminal import brief
 from cogstream.train.audit import networks
 from cogstream.train.audit.classifiers import Problem
 from cogstream.train.audit.patterns import Labels

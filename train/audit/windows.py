@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cogstream.decoder.labels import Labelling, label_of
-from cogstream.decoder.stimuli import Stimuli
+from cogstream.decoder.stimuli import Labelling, Stimuli, label_of
 from cogstream.stream.channels import canonical
 from cogstream.stream.signal import Header, Recording, Samples
 from cogstream.stream.timing.epocher import Drop, Epoch

@@ -17,13 +17,13 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from cogstream.decoder.blend import Blend
+from cogstream.decoder.experts.ensemble import Ensemble
 from cogstream.decoder.experts.paper import PaperExpert
-from cogstream.decoder.scoring import Floats, Scorer
+from cogstream.decoder.scoring.scorer import Floats, Scorer
 from cogstream.stream.pictures import open_picture
 from cogstream.train.evaluation.permutation import RankedScores, Rows
 from cogstream.train.evaluation.reconstruction import pooled_embeddings
-from cogstream.train.evaluation.trials import Examined
+from cogstream.train.evaluation.trials import Predictions
 
 Map = NDArray[np.float32]
 
@@ -40,28 +40,28 @@ class TimeCourse(NamedTuple):
     by_chance: NDArray[np.float64]  # (times, 2): the limits of 95% of the AUCs of rotated labels
 
 
-def auc_over_time(examined: Examined) -> TimeCourse:
+def auc_over_time(predictions: Predictions) -> TimeCourse:
     """The final window's single-trial AUC, when the signal after each time is set to zero.
 
     Top-1 would not do: with a rare target, it stays at the share of the common class however much the model knows.
     """
-    model = examined.scorer.model
-    trials = _sample(np.arange(len(examined.scored)), examined)
-    truth, runs, signals = examined.truth[trials], examined.run_of[trials], _signals(examined, trials)
+    model = predictions.scorer.model
+    trials = _sample(np.arange(len(predictions.scored)), predictions)
+    truth, runs, signals = predictions.truth[trials], predictions.run_of[trials], _signals(predictions, trials)
     final = model.contract.windows_ms[-1]
-    times_ms = [*(ms for ms in (_SLOW_TIMES_MS if _is_slow(examined) else _TIMES_MS) if ms < final), final]
+    times_ms = [*(ms for ms in (_SLOW_TIMES_MS if _is_slow(predictions) else _TIMES_MS) if ms < final), final]
     aucs, by_chance = [], []
     for ms in times_ms:
         early = signals.copy()
         early[..., model.contract.n_times(ms) :] = 0
-        fused = [scorer.score(-1, early[batch]).fused for scorer, batch in _batches(examined, trials)]
+        fused = [scorer.score(-1, early[batch]).fused for scorer, batch in _batches(predictions, trials)]
         ranked = RankedScores(np.concatenate(fused), truth, runs)
         aucs.append(ranked.auc())
         by_chance.append(np.percentile(ranked.shifted_aucs(np.random.default_rng(0)), [2.5, 97.5]))
     return TimeCourse(times_ms, aucs, np.array(by_chance))
 
 
-def eeg_maps(examined: Examined) -> dict[str, Map]:
+def eeg_maps(predictions: Predictions) -> dict[str, Map]:
     """For each modality, what raises the true stimulus's score above the others': (picks, times).
 
         map = Σ over trials of weight × (signal − other) × the gradient at a random point between the two
@@ -71,22 +71,22 @@ def eeg_maps(examined: Examined) -> dict[str, Map]:
     that ignores loudness. The response that all stimuli share cancels, and the weights make every stimulus count
     alike, so that a rare target is not drowned. An estimator has no gradient, and takes no part.
     """
-    scorer, device = examined.scorer, examined.scorer.device
-    familiar = np.flatnonzero([each.windows[-1].familiar for each in examined.scored])
-    trials = _sample(familiar, examined)
+    scorer, device = predictions.scorer, predictions.scorer.device
+    familiar = np.flatnonzero([each.windows[-1].familiar for each in predictions.scored])
+    trials = _sample(familiar, predictions)
     if not len(trials):
         return {}
-    trials = np.repeat(trials, 1 if examined.scorer.model.heavy else -(-_DRAWS // len(trials)))
-    shown, labels, counts = np.unique(examined.truth[trials], return_inverse=True, return_counts=True)
+    trials = np.repeat(trials, 1 if predictions.scorer.model.heavy else -(-_DRAWS // len(trials)))
+    shown, labels, counts = np.unique(predictions.truth[trials], return_inverse=True, return_counts=True)
     shares, rng = 1 / (len(shown) * counts[labels]), np.random.default_rng(0)
-    signals = _signals(examined, trials)
+    signals = _signals(predictions, trials)
     others, fractions = rng.choice(len(trials), len(trials), p=shares), rng.random((len(trials), 1, 1), np.float32)
     weights = torch.from_numpy(shares).float().to(device)
     targets = scorer.model.adapters({m: torch.from_numpy(scorer.gallery.targets[m][shown]) for m in scorer.modalities})
     contrasts = {modality: (rows - rows.mean(dim=0)).to(device) for modality, rows in targets.items()}
     blend_of = functools.cache(lambda each: copy.deepcopy(each.model.blends[-1]).to(device))
     totals = {modality: np.zeros_like(signals[0]) for modality in contrasts}
-    for answered_by, batch in _batches(examined, trials):
+    for answered_by, batch in _batches(predictions, trials):
         departures = signals[batch] - signals[others[batch]]
         eeg = torch.from_numpy(signals[batch] - fractions[batch] * departures).to(device).requires_grad_()
         embeddings = _embeddings(blend_of(answered_by), eeg)
@@ -99,34 +99,34 @@ def eeg_maps(examined: Examined) -> dict[str, Map]:
     return totals
 
 
-def picture_maps(examined: Examined, shown: Mapping[int, Path]) -> list[tuple[Image.Image, dict[str, Map]]]:
+def picture_maps(predictions: Predictions, shown: Mapping[int, Path]) -> list[tuple[Image.Image, dict[str, Map]]]:
     """For each of `shown`, what in it agrees with each expert's output, and with its own embedding."""
     from cogstream.train.targets.saliency import Saliency
 
-    scorer, found = examined.scorer, []
+    scorer, found = predictions.scorer, []
     saliency = Saliency(scorer.model.sources, scorer.device)
     for row, file in shown.items():
-        picture, outputs = open_picture(file), pooled_embeddings(examined, row)
+        picture, outputs = open_picture(file), pooled_embeddings(predictions, row)
         found.append((picture, saliency.maps(picture, outputs, scorer.model.adapters)))
     return found
 
 
-def most_trials(examined: Examined) -> int:
+def most_trials(predictions: Predictions) -> int:
     """How many trials the time course and the maps of EEG take."""
-    most = _MOST_SLOW_TRIALS if _is_slow(examined) else _MOST_TRIALS
-    return min(most, _MOST_SCORES // len(examined.scorer.gallery))
+    most = _MOST_SLOW_TRIALS if _is_slow(predictions) else _MOST_TRIALS
+    return min(most, _MOST_SCORES // len(predictions.scorer.gallery))
 
 
-def _is_slow(examined: Examined) -> bool:
-    return examined.scorer.model.heavy and examined.scorer.device.type == "cpu"
+def _is_slow(predictions: Predictions) -> bool:
+    return predictions.scorer.model.heavy and predictions.scorer.device.type == "cpu"
 
 
-def _sample(trials: Rows, examined: Examined) -> Rows:
+def _sample(trials: Rows, predictions: Predictions) -> Rows:
     """At random, since every n-th trial could be in step with the design; but in the order shown."""
-    return np.sort(np.random.default_rng(0).permutation(trials)[: most_trials(examined)])
+    return np.sort(np.random.default_rng(0).permutation(trials)[: most_trials(predictions)])
 
 
-def _embeddings(blend: Blend, eeg: Tensor) -> dict[str, Tensor]:
+def _embeddings(blend: Ensemble, eeg: Tensor) -> dict[str, Tensor]:
     """`blend(eeg)`. The paper's encoders are not joined, so that one's gradient need not pass through the others."""
     expert = blend.members[0].expert
     if blend.heads is None and isinstance(expert, PaperExpert):
@@ -134,13 +134,13 @@ def _embeddings(blend: Blend, eeg: Tensor) -> dict[str, Tensor]:
     return blend.forward(eeg)
 
 
-def _signals(examined: Examined, trials: Rows) -> Floats:
-    return np.stack([examined.scored[trial].windows[-1].signal for trial in trials.tolist()])
+def _signals(predictions: Predictions, trials: Rows) -> Floats:
+    return np.stack([predictions.scored[trial].windows[-1].signal for trial in trials.tolist()])
 
 
-def _batches(examined: Examined, trials: Rows) -> Iterator[tuple[Scorer, Rows]]:
+def _batches(predictions: Predictions, trials: Rows) -> Iterator[tuple[Scorer, Rows]]:
     """Places in `trials`, a few at a time, with the scorer that answered them: each person may have their own."""
-    size = _SLOW_BATCH if _is_slow(examined) else _BATCH
-    for scorer, alike in itertools.groupby(range(len(trials)), lambda place: examined.scored[trials[place]].scorer):
+    size = _SLOW_BATCH if _is_slow(predictions) else _BATCH
+    for scorer, alike in itertools.groupby(range(len(trials)), lambda place: predictions.scored[trials[place]].scorer):
         places = np.array(list(alike))
         yield from ((scorer, batch) for batch in np.split(places, range(size, len(places), size)))

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cogstream.decoder.scoring import Floats
+from cogstream.decoder.scoring.scorer import Floats
 from cogstream.stream.channels import canonical
 from cogstream.stream.markers import parse
+from cogstream.train.dataset import MAX_CLASSES
 from cogstream.train.evaluation.baseline import shrinkage_lda
-from cogstream.train.evaluation.trials import Examined
-from cogstream.train.labelling import MAX_CLASSES
+from cogstream.train.evaluation.trials import Predictions
 
 _LEAST_TRIALS = 2  # of a class, for its covariance
 
 
-def lda_scores(others: Sequence[Examined], fold: Examined) -> Floats | None:
+def lda_scores(others: Sequence[Predictions], fold: Predictions) -> Floats | None:
     """Train on the `others`, and score the trials of `fold`: (n, its gallery).
 
     LDA reads the final window before whitening, on the channels that the experts read. As in `fit`, artefacts are left
@@ -41,16 +41,16 @@ def lda_scores(others: Sequence[Examined], fold: Examined) -> Floats | None:
     return np.asarray(scores, np.float32)
 
 
-def _rows_in(rows: dict[str, int], examined: Examined) -> list[int]:
+def _rows_in(rows: dict[str, int], predictions: Predictions) -> list[int]:
     """Each trial's stimulus as a row of another gallery, or -1."""
-    ids = examined.scorer.gallery.ids
-    translated = {row: rows.get(parse(ids[row]).id, -1) for row in set(examined.truth.tolist())}
-    return [translated[each.truth] for each in examined.scored]
+    ids = predictions.scorer.gallery.ids
+    translated = {row: rows.get(parse(ids[row]).id, -1) for row in set(predictions.truth.tolist())}
+    return [translated[each.truth] for each in predictions.scored]
 
 
-def _rows_of_picks(examined: Examined) -> dict[str, int]:
+def _rows_of_picks(predictions: Predictions) -> dict[str, int]:
     """Where each channel that the experts read stands in a trial's `volts`."""
-    contract, volts = examined.scorer.model.contract, examined.scored[0].volts
+    contract, volts = predictions.scorer.model.contract, predictions.scored[0].volts
     assert volts is not None
     rows = (
         contract.picks if len(volts) == len(contract.ch_names) else range(len(volts))
@@ -58,8 +58,8 @@ def _rows_of_picks(examined: Examined) -> dict[str, int]:
     return {canonical(contract.ch_names[pick]): row for pick, row in zip(contract.picks, rows, strict=True)}
 
 
-def _epochs(examined: Examined, channels: Sequence[str], n_times: int) -> Floats:
-    rows = _rows_of_picks(examined)
+def _epochs(predictions: Predictions, channels: Sequence[str], n_times: int) -> Floats:
+    rows = _rows_of_picks(predictions)
     wanted = [rows[name] for name in channels]
-    epochs = np.stack([each.volts[wanted, :n_times] for each in examined.scored if each.volts is not None])
+    epochs = np.stack([each.volts[wanted, :n_times] for each in predictions.scored if each.volts is not None])
     return np.nan_to_num(epochs, posinf=0, neginf=0)

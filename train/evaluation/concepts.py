@@ -7,14 +7,14 @@ import numpy as np
 
 from cogstream.train.evaluation import metrics
 from cogstream.train.evaluation.results import ConceptAccuracy, ConceptLevel
-from cogstream.train.evaluation.trials import Examined
+from cogstream.train.evaluation.trials import Predictions
 
 
-def by_concept(examined: Examined) -> list[ConceptAccuracy]:
+def by_concept(predictions: Predictions) -> list[ConceptAccuracy]:
     """The final window's answers, for each concept or class that was shown, in the order of their names."""
-    concepts = examined.scorer.gallery.concepts
+    concepts = predictions.scorer.gallery.concepts
     answered, hits = defaultdict[str, Counter[str]](Counter), defaultdict[str, list[bool]](list)
-    for each in examined.scored:
+    for each in predictions.scored:
         judged = each.windows[-1].judged
         answered[concepts[each.truth]][concepts[judged.best]] += 1
         hits[concepts[each.truth]].append(judged.rank == 1)
@@ -24,9 +24,9 @@ def by_concept(examined: Examined) -> list[ConceptAccuracy]:
     ]
 
 
-def concept_level(examined: Examined) -> ConceptLevel | None:
+def concept_level(predictions: Predictions) -> ConceptLevel | None:
     """How often the best picture is of the right concept. None if that is top-1 itself, or there is one concept."""
-    scorer, truth = examined.scorer, examined.truth
+    scorer, truth = predictions.scorer, predictions.truth
     names, concepts = np.unique(scorer.gallery.concepts, return_inverse=True)
     if len(names) in (1, len(scorer.gallery)):
         return None
@@ -37,8 +37,8 @@ def concept_level(examined: Examined) -> ConceptLevel | None:
         rows = scorer.rows_of(candidates)
         return float(np.mean((concepts if rows is None else concepts[rows]) == concept))
 
-    hits = concepts[[each.windows[-1].judged.best for each in examined.scored]] == concepts[truth]
-    guessing = float(np.mean([share(concepts[each.truth], each.trial.candidates) for each in examined.scored]))
+    hits = concepts[[each.windows[-1].judged.best for each in predictions.scored]] == concepts[truth]
+    guessing = float(np.mean([share(concepts[each.truth], each.trial.candidates) for each in predictions.scored]))
     return ConceptLevel(
         concepts=len(names),
         top1=metrics.proportion(hits, truth),

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from cogstream.decoder import load
-from cogstream.decoder.settings import Settings
+from cogstream.decoder.runtime.settings import Settings
 from cogstream.decoder.stimuli import Stimuli, as_stimuli
 from cogstream.stream.errors import InputError
 from cogstream.stream.readers import Given, read_recordings
 from cogstream.stream.signal import Recording
 from cogstream.train.audit.design import DesignAudit, Run, check_design
+from cogstream.train.dataset import Grouping, grouped
 from cogstream.train.evaluation import metrics
 from cogstream.train.evaluation.baseline_folds import lda_scores
 from cogstream.train.evaluation.evaluate import summarise
@@ -26,10 +27,9 @@ from cogstream.train.evaluation.permutation import RankedScores, p_value
 from cogstream.train.evaluation.questions import summarise_questions
 from cogstream.train.evaluation.results import CrossValidation, FoldResult, MeanPerformance, Performance
 from cogstream.train.evaluation.trial_table import check_trials_path, write_trials
-from cogstream.train.evaluation.trials import Examined, examine
+from cogstream.train.evaluation.trials import Predictions, examine
 from cogstream.train.fitting import fit
-from cogstream.train.people import Grouping, grouped
-from cogstream.train.settings import TrainingSettings
+from cogstream.train.presets import TrainingSettings
 
 log = logging.getLogger(__name__)
 
@@ -59,17 +59,17 @@ def cross_validate(
     if trials is not None:
         check_trials_path(trials)
     read = read_recordings(recordings, "train", events=settings.events)
-    examined = examine_folds(read, by, stimuli, settings, Settings(calibrate=calibrate, confidence=confidence))
+    predictions = examine_folds(read, by, stimuli, settings, Settings(calibrate=calibrate, confidence=confidence))
     if trials is not None:
-        write_trials(Path(trials), examined.folds)
-    return summarise_folds(examined)
+        write_trials(Path(trials), predictions.folds)
+    return summarise_folds(predictions)
 
 
 @dataclass(frozen=True)
-class ExaminedFolds:
+class FoldPredictions:
     by: Grouping
     settings: TrainingSettings
-    folds: dict[str, Examined]  # by the name of what was held out; their trials keep their volts
+    folds: dict[str, Predictions]  # by the name of what was held out; their trials keep their volts
 
     @property
     def runs(self) -> list[Run]:
@@ -88,7 +88,7 @@ def examine_folds(
     stimuli: str | Path | Stimuli | None,
     training: TrainingSettings,
     decoding: Settings,
-) -> ExaminedFolds:
+) -> FoldPredictions:
     """With `stimuli`, each fold's gallery is all of them."""
     if by not in get_args(Grouping):
         raise InputError(f"Cross-validation is by run, session or subject, not {by!r:.60}.")
@@ -106,7 +106,7 @@ def examine_folds(
             folds[name] = examine(decoder, held_out, decoding, keep_volts=True)
         except InputError as error:
             raise InputError(f"With {name} held out: {error}") from error
-    return ExaminedFolds(by, training, folds)
+    return FoldPredictions(by, training, folds)
 
 
 def _read_once(recordings: Iterable[Recording]) -> Iterator[Recording]:
@@ -129,38 +129,38 @@ class _Tested(NamedTuple):
         return cls(ranked, Performance(auc, float(hits.mean()), metrics.balanced_accuracy(hits, truth)))
 
 
-def summarise_folds(examined: ExaminedFolds) -> CrossValidation:
-    folds, seed = list(examined.folds.values()), examined.settings.seed
+def summarise_folds(predictions: FoldPredictions) -> CrossValidation:
+    folds, seed = list(predictions.folds.values()), predictions.settings.seed
     evaluations = [summarise(fold) for fold in folds]
     n_trials = sum(each.trials for each in evaluations)
     ours, lda = [_ours(fold) for fold in folds], _baseline(folds)
     results = [
         FoldResult(name, ours[k].performance, lda[k].performance if lda else None, evaluations[k])
-        for k, name in enumerate(examined.folds)
+        for k, name in enumerate(predictions.folds)
     ]
     questions = [question for fold in folds for question in fold.questions]
     return CrossValidation(
-        by=examined.by,
+        by=predictions.by,
         folds=results,
         mean=_mean(ours, n_trials, seed),
         lda=_mean(lda, n_trials, seed) if lda else None,
         chance=float(np.mean([each.chance for each in evaluations])),
         trials=n_trials,
         gallery=max(each.gallery for each in evaluations),
-        preset=examined.settings.preset,
-        verdict=examined.design.verdict,
-        advice=list(examined.design.advice),
+        preset=predictions.settings.preset,
+        verdict=predictions.design.verdict,
+        advice=list(predictions.design.advice),
         simulated=any(each.simulated for each in evaluations),
         questions=summarise_questions(questions, folds[0].settings.confidence),
     )
 
 
-def _ours(fold: Examined) -> _Tested:
+def _ours(fold: Predictions) -> _Tested:
     ranks = np.array([each.windows[-1].judged.rank for each in fold.scored])
     return _Tested.of(fold.ranked_scores, ranks, fold.truth)
 
 
-def _baseline(folds: Sequence[Examined]) -> list[_Tested] | None:
+def _baseline(folds: Sequence[Predictions]) -> list[_Tested] | None:
     tested = []
     for fold in folds:
         scores = lda_scores([other for other in folds if other is not fold], fold)

@@ -12,9 +12,9 @@ import torch
 from cogstream.decoder import load
 from cogstream.decoder.experts.own import OwnExpert
 from cogstream.decoder.model import Model
-from cogstream.decoder.preprocessing.resampling import Resampler
-from cogstream.decoder.scoring import Floats
-from cogstream.decoder.settings import Settings, refuse_unknown
+from cogstream.decoder.preprocessing.filters import Resampler
+from cogstream.decoder.runtime.settings import Settings, refuse_unknown
+from cogstream.decoder.scoring.scorer import Floats
 from cogstream.decoder.stimuli import Stimuli
 from cogstream.stream.markers import parse
 from cogstream.stream.readers import Given, read_recordings
@@ -25,7 +25,7 @@ from cogstream.train.evaluation.permutation import p_value
 from cogstream.train.evaluation.questions import summarise_questions
 from cogstream.train.evaluation.results import ANY_EXPERT, FUSED, Accuracy, Calibration, Estimate, Evaluation
 from cogstream.train.evaluation.trial_table import check_trials_path, write_trials
-from cogstream.train.evaluation.trials import Examined, Judged, ScoredTrial, examine
+from cogstream.train.evaluation.trials import Judged, Predictions, ScoredTrial, examine
 
 REPETITIONS = (1, 2, 4, 8, 20, 80)
 _OPTIONS = ("events", "delay_ms", "onsets", "calibrate", "confidence")
@@ -52,22 +52,22 @@ def evaluate(
     settings, scorer = Settings(**options), load(model, gallery, device, experts=experts)
     contract = scorer.model.contract
     read = read_recordings(recordings, events=settings.events_for(contract.events), check=partial(Resampler, contract))
-    examined = examine(scorer, read, settings)
+    predictions = examine(scorer, read, settings)
     if trials is not None:
-        write_trials(Path(trials), examined)
-    return summarise(examined)
+        write_trials(Path(trials), predictions)
+    return summarise(predictions)
 
 
-def summarise(examined: Examined) -> Evaluation:
-    scorer, truth, model = examined.scorer, examined.truth, examined.scorer.model
+def summarise(predictions: Predictions) -> Evaluation:
+    scorer, truth, model = predictions.scorer, predictions.truth, predictions.scorer.model
     size, shown = len(scorer.gallery), np.bincount(truth)
     usual = 1 if model.has_classes else np.median(shown[shown > 0])
-    cells = [_Cell(examined, window, k) for window in range(len(model.blends)) for k in REPETITIONS if k <= usual]
+    cells = [_Cell(predictions, window, k) for window in range(len(model.blends)) for k in REPETITIONS if k <= usual]
     single = next(cell for cell in reversed(cells) if cell.repetitions == 1)
     headline = next(single.accuracies())
     among = 1 / np.mean([1 / each.among for each in single.judged])
-    seen_stimuli, seen_concepts = _seen_in_training(examined)
-    ranked = examined.ranked_scores
+    seen_stimuli, seen_concepts = _seen_in_training(predictions)
+    ranked = predictions.ranked_scores
     return Evaluation(
         top1=headline.top1,
         top5=headline.top5,
@@ -76,33 +76,33 @@ def summarise(examined: Examined) -> Evaluation:
         chance=metrics.chance(truth, float(among)),
         trials=len(truth),
         gallery=size,
-        unscored=dict(Counter(each.reason for each in examined.unscored)),
-        unfamiliar=sum(not each.windows[-1].familiar for each in examined.scored),
+        unscored=dict(Counter(each.reason for each in predictions.unscored)),
+        unfamiliar=sum(not each.windows[-1].familiar for each in predictions.scored),
         seen_stimuli=seen_stimuli,
         preset=model.training["preset"],
         verdict=model.training["verdict"],
-        simulated=examined.simulated,
-        subject=next(iter(examined.subjects)) if len(examined.subjects) == 1 else None,
-        things=examined.things and not examined.simulated and size == 200,
+        simulated=predictions.simulated,
+        subject=next(iter(predictions.subjects)) if len(predictions.subjects) == 1 else None,
+        things=predictions.things and not predictions.simulated and size == 200,
         accuracy=[row for cell in cells for row in cell.accuracies()],
         calibration=[cell.calibration() for cell in cells],
-        warnings=examined.warnings,
+        warnings=predictions.warnings,
         p=p_value([ranked]) if ranked.is_defined else None,
         seen_concepts=seen_concepts,
-        test_verdict=examined.design.verdict,
-        test_advice=list(examined.design.advice),
-        concept_level=concept_level(examined),
-        by_concept=by_concept(examined),
-        questions=summarise_questions(examined.questions, examined.settings.confidence),
+        test_verdict=predictions.design.verdict,
+        test_advice=list(predictions.design.advice),
+        concept_level=concept_level(predictions),
+        by_concept=by_concept(predictions),
+        questions=summarise_questions(predictions.questions, predictions.settings.confidence),
     )
 
 
-def _seen_in_training(examined: Examined) -> tuple[int, int]:
+def _seen_in_training(predictions: Predictions) -> tuple[int, int]:
     """How many of the pictures that were shown the model has learned from, and how many of their concepts."""
-    model, gallery = examined.scorer.model, examined.scorer.gallery
+    model, gallery = predictions.scorer.model, predictions.scorer.gallery
     if model.has_classes:
         return 0, 0
-    rows = np.unique(examined.truth).tolist()
+    rows = np.unique(predictions.truth).tolist()
     ids, concepts = {parse(gallery.ids[row]).id for row in rows}, {gallery.concepts[row] for row in rows}
     return len(ids & model.seen.keys()), len(concepts & set(model.seen.values()))
 
@@ -110,23 +110,25 @@ def _seen_in_training(examined: Examined) -> tuple[int, int]:
 class _Cell:
     """The answers from one window and so many repetitions. `ranks` and `margins` are by row of the table."""
 
-    def __init__(self, examined: Examined, window: int, repetitions: int) -> None:
-        self._examined, self._window, self.repetitions = examined, window, repetitions
-        truth = examined.truth
+    def __init__(self, predictions: Predictions, window: int, repetitions: int) -> None:
+        self._examined, self._window, self.repetitions = predictions, window, repetitions
+        truth = predictions.truth
         sets = metrics.disjoint_sets(truth, repetitions)
         self.truth = truth[sets[:, 0]]
         self.judged: list[Judged] = []
         ranks, margins = defaultdict[str, list[Rows]](list), defaultdict[str, list[Floats]](list)
-        for batch in examined.batches(sets):
+        for batch in predictions.batches(sets):
             rows = self._scores_by_row(batch)
             self.judged += map(self._judge, batch, rows[FUSED])
             for name, scores in rows.items():
                 margins[name].append(scores[:, -1] - scores[:, 0])
-                ranks[name].append(metrics.ranks(examined.among_candidates(batch[:, -1], scores), truth[batch[:, 0]]))
+                ranks[name].append(
+                    metrics.ranks(predictions.among_candidates(batch[:, -1], scores), truth[batch[:, 0]])
+                )
         self.margins = {name: np.concatenate(parts) for name, parts in margins.items()}
         self.ranks = {name: np.concatenate(parts) for name, parts in ranks.items()}
         self.ranks[FUSED] = np.array([each.rank for each in self.judged])
-        if len(modalities := examined.scorer.modalities) > 1:
+        if len(modalities := predictions.scorer.modalities) > 1:
             self.ranks[ANY_EXPERT] = np.min([self.ranks[modality] for modality in modalities], axis=0)
 
     def accuracies(self) -> Iterator[Accuracy]:
@@ -179,9 +181,11 @@ class _Cell:
         scored: list[ScoredTrial] = [self._examined.scored[trial] for trial in trials.tolist()]
         if len(scored) == 1:
             return scored[0].windows[self._window].judged
-        trust = 1.0 if any(each.windows[self._window].familiar for each in scored) else 0.0
+        inverse_temperature = 1.0 if any(each.windows[self._window].familiar for each in scored) else 0.0
         rows = scorer.rows_of(scored[-1].trial.candidates)
-        ranking = scorer.rank(self._window, fused, repetitions=len(scored), rows=rows, trust=trust)
+        ranking = scorer.rank(
+            self._window, fused, repetitions=len(scored), rows=rows, inverse_temperature=inverse_temperature
+        )
         place = ranking.place_of(parse(scorer.gallery.ids[scored[-1].truth]).id)
         assert place is not None
         return Judged.of(ranking, place)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cogstream.decoder.answers import Answer
+from cogstream.decoder.outputs import Answer
 from cogstream.decoder.pipeline import Outcome
-from cogstream.decoder.questions import Standing, WhichAttended, WhichPicture
-from cogstream.decoder.scoring import Scorer
+from cogstream.decoder.questions import DecisionState, WhichAttended, WhichPicture
+from cogstream.decoder.scoring.scorer import Scorer
 from cogstream.stream.markers import parse
 from cogstream.stream.timing.epocher import Drop
 from cogstream.stream.timing.experiment import Question, flashed
@@ -45,10 +45,10 @@ class CuedQuestions:
 
     def __init__(self) -> None:
         self._trials: dict[Question, list[Ended]] = defaultdict(list)
-        self._finals: dict[int, Standing] = {}
+        self._finals: dict[int, DecisionState] = {}
 
     def add(self, outcome: Outcome) -> None:
-        if isinstance(outcome, Standing):
+        if isinstance(outcome, DecisionState):
             if outcome.decision.final:
                 self._finals[outcome.decision.question] = outcome
             return
@@ -80,7 +80,7 @@ class _Asked:
         self._start, self.end = self._trials[0].trial.onset, self._trials[-1].trial.onset + self._window
         self._candidates = self._list_candidates()
 
-    def decided(self, final: Standing) -> Decided:
+    def decided(self, final: DecisionState) -> Decided:
         decision = final.decision
         numbers = [ended.trial.number for ended in self._trials]
         n_shown = numbers.index(final.answer.trial.number) + 1 if final.answer else len(numbers)

@@ -9,34 +9,34 @@ from cogstream.decoder.pictures.folder import PictureFolder
 from cogstream.stream.errors import InputError
 from cogstream.stream.markers import parse
 from cogstream.stream.pictures import list_pictures
-from cogstream.stream.progress import track
-from cogstream.train.evaluation.trials import Examined
+from cogstream.stream.terminal import track
+from cogstream.train.evaluation.trials import Predictions
 
 
-def shown_files(examined: Examined, folder: Path) -> dict[int, Path]:
+def shown_files(predictions: Predictions, folder: Path) -> dict[int, Path]:
     """The picture in `folder` for each gallery row that was shown."""
     files = {parse(picture.id).id: picture.path for picture in list_pictures(folder)}
-    ids = examined.scorer.gallery.ids
-    wanted = {row: parse(ids[row]).id for row in np.unique(examined.truth).tolist()}
+    ids = predictions.scorer.gallery.ids
+    wanted = {row: parse(ids[row]).id for row in np.unique(predictions.truth).tolist()}
     if missing := [id_ for id_ in wanted.values() if id_ not in files]:
         raise InputError(f"{folder} has no picture with the id {missing[0]}. Give the folder that `embed` was given.")
     return {row: files[id_] for row, id_ in wanted.items()}
 
 
-def pooled_embeddings(examined: Examined, row: int) -> dict[str, np.ndarray]:
+def pooled_embeddings(predictions: Predictions, row: int) -> dict[str, np.ndarray]:
     """The experts' outputs over all repetitions of one stimulus."""
-    features = examined.pooled(-1, np.flatnonzero(examined.truth == row)[None]).features
-    return {modality: rows[0] for modality, rows in examined.scorer.embeddings(-1, features).items()}
+    features = predictions.pooled(-1, np.flatnonzero(predictions.truth == row)[None]).features
+    return {modality: rows[0] for modality, rows in predictions.scorer.embeddings(-1, features).items()}
 
 
 def reconstruct(
-    examined: Examined, folder: PictureFolder, shown: Mapping[int, Path], networks: Path | None
+    predictions: Predictions, folder: PictureFolder, shown: Mapping[int, Path], networks: Path | None
 ) -> tuple[list[tuple[Path, Path]], dict[str, float | str]]:
     """The (generated, shown) pairs, which `all.png` in the folder puts side by side, and each measure or its excuse."""
     from cogstream.train.picture_scores import contact_sheet, score_pictures
 
     pairs = [
-        (folder.add(f"stimulus-{row + 1:05}", pooled_embeddings(examined, row)), file)
+        (folder.add(f"stimulus-{row + 1:05}", pooled_embeddings(predictions, row)), file)
         for row, file in track(shown.items(), "Generating")
     ]
     folder.close()  # an 8 GB card has no room for the generator and the scoring networks together

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from cogstream.stream.errors import InputError
-from cogstream.stream.text import brief
+from cogstream.stream.terminal import brief
 from cogstream.train.evaluation.results import Accuracy, Evaluation
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.files import atomic, check_writable
-from cogstream.stream.text import csv_cell, printable
+from cogstream.stream.terminal import csv_cell, printable
 from cogstream.stream.timing.trials import Trial
-from cogstream.train.evaluation.trials import Examined, ScoredTrial, UnscoredTrial
+from cogstream.train.evaluation.trials import Predictions, ScoredTrial, UnscoredTrial
 
 _DIALECTS = {".tsv": "excel-tab", ".txt": "excel-tab", ".csv": "excel"}
 
@@ -50,9 +50,9 @@ def check_trials_path(given: object) -> None:
         raise InputError(f"{path} exists and is not a table of trials, so it is not overwritten. Choose another name.")
 
 
-def write_trials(path: Path, tested: Examined | Mapping[str, Examined]) -> None:
+def write_trials(path: Path, tested: Predictions | Mapping[str, Predictions]) -> None:
     """`tested` is one test, or the folds of a cross-validation by name."""
-    if isinstance(tested, Examined):
+    if isinstance(tested, Predictions):
         rows = trial_rows(tested)
     else:
         rows = [row._replace(fold=name) for name, fold in tested.items() for row in trial_rows(fold)]
@@ -62,15 +62,15 @@ def write_trials(path: Path, tested: Examined | Mapping[str, Examined]) -> None:
         writer.writerows(map(_cell, row) for row in rows)
 
 
-def trial_rows(examined: Examined) -> list[TrialRow]:
+def trial_rows(predictions: Predictions) -> list[TrialRow]:
     """In the order shown, with the final window's answers."""
-    every: list[ScoredTrial | UnscoredTrial] = [*examined.scored, *examined.unscored]
+    every: list[ScoredTrial | UnscoredTrial] = [*predictions.scored, *predictions.unscored]
     every.sort(key=lambda each: each.trial.number)
-    return [_row(each, examined) for each in every]
+    return [_row(each, predictions) for each in every]
 
 
-def _row(each: ScoredTrial | UnscoredTrial, examined: Examined) -> TrialRow:
-    ids, row = examined.scorer.gallery.ids, _shown(examined.runs[each.run].name, each.trial)
+def _row(each: ScoredTrial | UnscoredTrial, predictions: Predictions) -> TrialRow:
+    ids, row = predictions.scorer.gallery.ids, _shown(predictions.runs[each.run].name, each.trial)
     if isinstance(each, ScoredTrial):
         judged, flags = each.windows[-1].judged, " ".join(each.windows[-1].flags)
         return row._replace(truth=ids[each.truth], answer=ids[judged.best], p=judged.p, rank=judged.rank, flags=flags)

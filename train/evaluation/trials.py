@@ -10,21 +10,19 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from cogstream.decoder.answers import Answer
-from cogstream.decoder.evidence import Evidence, score_evidence, to_pool
-from cogstream.decoder.gallery import Scores
-from cogstream.decoder.labels import label_of
-from cogstream.decoder.pipeline import Pipeline
-from cogstream.decoder.preprocessing.fingerprints import count_known, fingerprint
-from cogstream.decoder.preprocessing.resampling import Signal
-from cogstream.decoder.questions import Standing
-from cogstream.decoder.scoring import Floats, Ranking, Scorer, best_first
-from cogstream.decoder.settings import Settings
-from cogstream.decoder.status import Warnings, warnings_of
+from cogstream.decoder.outputs import Answer
+from cogstream.decoder.pipeline import Pipeline, Warnings, warnings_of
+from cogstream.decoder.preprocessing.filters import Signal
+from cogstream.decoder.preprocessing.leakage import count_known, fingerprint
+from cogstream.decoder.questions import DecisionState
+from cogstream.decoder.runtime.settings import Settings
+from cogstream.decoder.scoring.gallery import Scores
+from cogstream.decoder.scoring.pooling import Evidence, score_evidence, to_pool
+from cogstream.decoder.scoring.scorer import Floats, Ranking, Scorer, best_first
+from cogstream.decoder.stimuli import label_of
 from cogstream.stream.errors import InputError
-from cogstream.stream.progress import track
 from cogstream.stream.signal import Recording
-from cogstream.stream.text import listing
+from cogstream.stream.terminal import listing, track
 from cogstream.stream.timing.epocher import Drop
 from cogstream.stream.timing.retiming import Timing
 from cogstream.stream.timing.trials import Trial, why_no_trials
@@ -90,7 +88,7 @@ class UnscoredTrial(NamedTuple):
 
 
 @dataclass
-class Examined:
+class Predictions:
     scorer: Scorer
     settings: Settings
     scored: list[ScoredTrial] = field(default_factory=list)
@@ -160,7 +158,9 @@ class Examined:
         return score_evidence(scorer, window, evidence)
 
 
-def examine(scorer: Scorer, recordings: Iterable[Recording], settings: Settings, keep_volts: bool = False) -> Examined:
+def examine(
+    scorer: Scorer, recordings: Iterable[Recording], settings: Settings, keep_volts: bool = False
+) -> Predictions:
     """Decode `recordings` one at a time. Trials that the model trained on are refused."""
     examiner = _Examiner(scorer, settings, keep_volts)
     with threadpool_limits({"blas": 1, "openmp": scorer.threads}):  # one trial is too little work to share
@@ -172,25 +172,25 @@ def examine(scorer: Scorer, recordings: Iterable[Recording], settings: Settings,
 
 class _Examiner:
     def __init__(self, scorer: Scorer, settings: Settings, keep_volts: bool) -> None:
-        self._examined = Examined(scorer, settings, simulated=scorer.model.training["simulated"])
+        self._examined = Predictions(scorer, settings, simulated=scorer.model.training["simulated"])
         self._pipeline = Pipeline(scorer, replace(settings, pool=0))
         self._warnings = Warnings()
         self._model, self._keep_volts = scorer.model, keep_volts
 
     def add(self, recording: Recording) -> None:
-        examined, header = self._examined, recording.header
+        predictions, header = self._examined, recording.header
         windows, questions = defaultdict[int, list[Answer]](list), CuedQuestions()
         trials, prints = list[Trial](), []
         n_outcomes = len(recording.events) * len(self._model.blends)
         for outcome in track(self._pipeline.read(recording), header.name, n_outcomes):
             questions.add(outcome)
-            if isinstance(outcome, Standing):
+            if isinstance(outcome, DecisionState):
                 continue
             trial = outcome.trial
             if isinstance(outcome, Drop):
                 windows.pop(trial.number, None)
                 trials.append(trial)
-                examined.unscored.append(UnscoredTrial(len(examined.runs), trial, outcome.reason))
+                predictions.unscored.append(UnscoredTrial(len(predictions.runs), trial, outcome.reason))
                 continue
             windows[trial.number].append(outcome)
             if outcome.final:
@@ -203,24 +203,25 @@ class _Examiner:
         n_known = count_known(np.stack(prints), self._model.fingerprints) if prints else 0
         n_known += sum(seen.count_in(recording) for seen in self._model.inherited)
         self._refuse_training_trials(recording, run, n_known)
-        examined.runs.append(run)
-        examined.timings.append(self._pipeline.timing_for(header))
-        examined.questions += questions.replay(examined.scorer)
-        examined.simulated |= header.simulated
-        examined.things &= recording.things
-        examined.subjects.add(recording.subject)
+        predictions.runs.append(run)
+        predictions.timings.append(self._pipeline.timing_for(header))
+        predictions.questions += questions.replay(predictions.scorer)
+        predictions.simulated |= header.simulated
+        predictions.things &= recording.things
+        predictions.subjects.add(recording.subject)
 
-    def finish(self) -> Examined:
-        examined = self._examined
-        if examined.scored:
-            return examined
-        markers = [each.trial.marker for each in examined.unscored if each.reason == NOT_IN_GALLERY]
+    def finish(self) -> Predictions:
+        predictions = self._examined
+        if predictions.scored:
+            return predictions
+        markers = [each.trial.marker for each in predictions.unscored if each.reason == NOT_IN_GALLERY]
         if absent := Counter(marker.id for marker in markers if marker):
             raise InputError(
-                f"No marker ({listing(absent)}) is an id in the gallery ({', '.join(examined.scorer.gallery.ids[:3])}, "
-                "...). Give the stimuli that these recordings show with --gallery."
+                f"No marker ({listing(absent)}) is an id in the gallery "
+                f"({', '.join(predictions.scorer.gallery.ids[:3])}, ...). "
+                "Give the stimuli that these recordings show with --gallery."
             )
-        reasons = Counter(each.reason for each in examined.unscored)
+        reasons = Counter(each.reason for each in predictions.unscored)
         raise InputError(f"There is no trial to score. {why_no_trials(reasons, self._pipeline.session.ignored)}")
 
     def _warn(self) -> None:
@@ -230,20 +231,20 @@ class _Examiner:
 
     def _keep(self, answers: list[Answer]) -> None:
         """`answers` are one trial's, a window each."""
-        examined, final, run = self._examined, answers[-1], len(self._examined.runs)
+        predictions, final, run = self._examined, answers[-1], len(self._examined.runs)
         truth, rows = final.truth, final.ranking.gallery.rows
         if truth is None or (place := final.ranking.place_of(truth)) is None:
             unjudged = Unjudged(*_best_of(final.ranking), final.flags)
-            examined.unscored.append(UnscoredTrial(run, final.trial, _why_unjudged(final), unjudged))
+            predictions.unscored.append(UnscoredTrial(run, final.trial, _why_unjudged(final), unjudged))
             return
         windows = [
             ScoredWindow(
-                a.prepared.cleaned.signal, a.scores.features[0], a.familiar, a.flags, Judged.of(a.ranking, place)
+                a.prepared.whitened.signal, a.scores.features[0], a.familiar, a.flags, Judged.of(a.ranking, place)
             )
             for a in answers
         ]
         volts = final.prepared.resampled if self._keep_volts else None
-        examined.scored.append(ScoredTrial(run, final.trial, rows[truth], windows, final.scorer, volts))
+        predictions.scored.append(ScoredTrial(run, final.trial, rows[truth], windows, final.scorer, volts))
 
     def _run_of(self, recording: Recording, trials: list[Trial]) -> Run:
         """A question about one picture counts as one showing of it, and not as a block."""

@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from cogstream.decoder.blend import Blend
 from cogstream.decoder.compacting import compact
+from cogstream.decoder.experts.ensemble import Ensemble
 from cogstream.decoder.experts.weighing import Weighing, deviations_of, fit_class_weights, fit_weights
 from cogstream.decoder.mean_response import MeanResponse
 from cogstream.train import chance
@@ -43,7 +43,7 @@ _MOST_FOR_CLASSES, _MOST_FOR_PICTURES = 4, 2  # inherited members, besides one t
 
 class _Candidate(NamedTuple):
     name: str
-    blend: Blend
+    blend: Ensemble
     held_out: HeldOut
     likeness: float = 0.0  # of its mean response to today's
     worth: float = 0.0  # how many of today's trials it is expected to be as good as
@@ -132,9 +132,9 @@ def _join(
     offset = -weights @ centres
     if whole.intercept is not None:
         offset += whole.intercept + data.log_prior
-    inherited = Blend.sum([each.blend for each in joining[1:]], weights[1:].tolist())
+    inherited = Ensemble.sum([each.blend for each in joining[1:]], weights[1:].tolist())
     inherited = compact(inherited, eeg, _MOST_FOR_CLASSES if data.has_classes else _MOST_FOR_PICTURES)
-    blend = Blend.sum([own.blend, inherited], [float(weights[0]), 1.0], offset)
+    blend = Ensemble.sum([own.blend, inherited], [float(weights[0]), 1.0], offset)
 
     def held_out(sets: Tensor) -> dict[str, Tensor]:
         weighed = (weight * _side_by_side(each.held_out(sets)) for weight, each in zip(weights, joining, strict=True))

@@ -6,14 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from cogstream.decoder.adapters import Adapters
-from cogstream.decoder.blend import Blend
 from cogstream.decoder.experts.blending import Blended, blend_proposals
 from cogstream.decoder.experts.classifier import blend_classifiers, propose_classifiers
+from cogstream.decoder.experts.ensemble import Adapters, Ensemble
 from cogstream.decoder.experts.proposal import Axes, Proposal
 from cogstream.decoder.mean_response import MeanResponse
 from cogstream.decoder.stimuli import CLASS
-from cogstream.stream.progress import track
+from cogstream.stream.terminal import track
 from cogstream.train.confidence import held_out_scores, repetition_counts
 from cogstream.train.experts.mlp import propose_mlps
 from cogstream.train.experts.own import propose_own
@@ -83,7 +82,7 @@ def _blend_for_classes(data: TrainingSet, eeg: Tensor, others: Sequence[Proposal
     """Its scores are each class's log-likelihood plus its log prior."""
     proposals = propose_classifiers(eeg, data.rows, data.dims[CLASS], data.split.folds)
     blended = blend_classifiers([*proposals, *others], data.rows, data.choosing, data.log_prior)
-    return blended._replace(blend=Blend.sum([blended.blend], [1.0], data.log_prior))
+    return blended._replace(blend=Ensemble.sum([blended.blend], [1.0], data.log_prior))
 
 
 def _blend_for_pictures(data: TrainingSet, proposals: Sequence[Proposal], targets: Tensor) -> Blended:

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from cogstream.decoder.adapters import Adapters
-from cogstream.decoder.blend import Blend, Member
+from cogstream.decoder.experts.ensemble import Adapters, Ensemble, Member
 from cogstream.decoder.experts.mlp import MlpExpert
 from cogstream.decoder.experts.proposal import Proposal
 from cogstream.train.experts.loss import LOGIT_SCALE, info_nce
@@ -25,7 +24,7 @@ _PATIENCE = 4
 def propose_mlps(data: TrainingSet, adapters: Adapters) -> tuple[list[Proposal], int]:
     """An MLP for each window, and the epoch that was kept. `adapters` are trained with them."""
     mlps = [MlpExpert(eeg.shape[1], eeg.shape[2], WIDTH) for eeg in data.signals]
-    blends = [Blend([Member(mlp, "MLP")], data.dims) for mlp in mlps]
+    blends = [Ensemble([Member(mlp, "MLP")], data.dims) for mlp in mlps]
     trainer = Trainer(blends, adapters, data)
 
     def backward(signals: list[Tensor], rows: Tensor) -> None:
@@ -43,7 +42,7 @@ def propose_mlps(data: TrainingSet, adapters: Adapters) -> tuple[list[Proposal],
     return [_proposal(blend, eeg, data) for blend, eeg in zip(blends, data.signals, strict=True)], epoch
 
 
-def _logits(blend: Blend, eeg: Tensor, targets: dict[str, Tensor]) -> Iterator[Tensor]:
+def _logits(blend: Ensemble, eeg: Tensor, targets: dict[str, Tensor]) -> Iterator[Tensor]:
     """(batch, batch) for each modality. The heads are applied to the targets, which halves the arithmetic."""
     assert blend.heads is not None
     features = LOGIT_SCALE * blend.features(eeg)
@@ -66,7 +65,7 @@ def _averages(data: TrainingSet) -> Iterator[Batch]:
         yield means, data.rows[ordered[starts[batch]]]
 
 
-def _proposal(blend: Blend, eeg: Tensor, data: TrainingSet) -> Proposal:
+def _proposal(blend: Ensemble, eeg: Tensor, data: TrainingSet) -> Proposal:
     assert blend.heads is not None
     held_out, features = data.split.folds[0].held_out, torch.zeros(len(eeg), WIDTH)
     features[held_out] = blend.features(eeg[held_out])

@@ -8,13 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cogstream.decoder.experts.estimator import EstimatorExpert
 from cogstream.decoder.experts.feature_map import SFREQ
-from cogstream.decoder.experts.module import ModuleExpert
-from cogstream.decoder.experts.own import OwnExpert, Source, build, name_of
+from cogstream.decoder.experts.own import EstimatorExpert, ModuleExpert, OwnExpert, Source, build, name_of
 from cogstream.decoder.experts.proposal import Axes, Proposal
 from cogstream.stream.errors import InputError
-from cogstream.stream.progress import track
+from cogstream.stream.terminal import track
 from cogstream.train.experts.training_set import TrainingSet
 
 _EPOCHS, _LEAST_STEPS, _BATCH = 20, 200, 64

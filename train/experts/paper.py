@@ -13,8 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cogstream.decoder.adapters import Adapters
-from cogstream.decoder.blend import Blend, Member
+from cogstream.decoder.experts.ensemble import Adapters, Ensemble, Member
 from cogstream.decoder.experts.paper import PaperExpert
 from cogstream.decoder.experts.paper.batched import BatchedEncoders, encode
 from cogstream.decoder.experts.paper.encoder import Encoder
@@ -54,7 +53,7 @@ def has_few_trials_of_classes(data: TrainingSet) -> bool:
     return data.has_classes and Schedule.of(len(data.split.folds[0].fitted)).has_few_trials
 
 
-def fit_paper(data: TrainingSet, start: tuple[Blend, Adapters] | None = None) -> Fitted:
+def fit_paper(data: TrainingSet, start: tuple[Ensemble, Adapters] | None = None) -> Fitted:
     """Train new networks, or copies of `start`, which are a `paper` model's for the same channels and targets."""
     eeg, trials = data.signals[0], data.split.folds[0].fitted
     blend, adapters = copy.deepcopy(start) if start else untrained(data)
@@ -100,7 +99,7 @@ def _balanced(labels: Tensor) -> Tensor:
     return torch.multinomial(1 / torch.bincount(labels)[labels], len(labels), replacement=True)
 
 
-def untrained(data: TrainingSet) -> tuple[Blend, Adapters]:
+def untrained(data: TrainingSet) -> tuple[Ensemble, Adapters]:
     """The paper's networks. For classes and very narrow targets, a linear head follows a wider encoder.
 
     An encoder ends in a layer norm, which takes away the mean and the length: of two outputs, only a sign is left.
@@ -109,7 +108,7 @@ def untrained(data: TrainingSet) -> tuple[Blend, Adapters]:
     dims = list(data.dims.values())
     with_heads = data.has_classes or min(dims) < _NARROW
     expert = PaperExpert(n_channels, n_times, [max(dim, _WIDENED) for dim in dims] if with_heads else dims)
-    blend = Blend([Member(expert, expert.kind)], data.dims, heads=with_heads)
+    blend = Ensemble([Member(expert, expert.kind)], data.dims, heads=with_heads)
     if blend.heads is not None:
         nn.init.zeros_(blend.heads.weight)
         blend.heads.bias = nn.Parameter(data.log_prior.clone() if data.has_classes else torch.zeros(sum(dims)))
@@ -119,15 +118,15 @@ def untrained(data: TrainingSet) -> tuple[Blend, Adapters]:
     return blend, Adapters(data.dims, [0] if data.has_classes else dims)
 
 
-def batched_form(blend: Blend) -> Blend:
+def batched_form(blend: Ensemble) -> Ensemble:
     """The same function with the same parameters, for many trials at a time."""
     expert = cast(PaperExpert, blend.members[0].expert)
-    batched = Blend([Member(BatchedEncoders(expert), expert.kind)], blend.dims, heads=False)
+    batched = Ensemble([Member(BatchedEncoders(expert), expert.kind)], blend.dims, heads=False)
     batched.heads = blend.heads
     return batched
 
 
-def _one_at_a_time(blend: Blend, eeg: Tensor) -> Iterator[tuple[str, Tensor]]:
+def _one_at_a_time(blend: Ensemble, eeg: Tensor) -> Iterator[tuple[str, Tensor]]:
     """Each modality's embeddings, so that only one encoder's activations are in memory. A head reads only its own."""
     expert = cast(PaperExpert, blend.members[0].expert)
     for number, modality in enumerate(blend.dims):

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from cogstream.decoder.adapters import Adapters
-from cogstream.decoder.blend import Blend
+from cogstream.decoder.experts.ensemble import Adapters, Ensemble
 from cogstream.stream.errors import InputError
-from cogstream.stream.progress import track
+from cogstream.stream.terminal import track
 from cogstream.train.experts.training_set import TrainingSet, embed
 from cogstream.train.validation import ValidationSet, fit_weights
 
@@ -24,7 +23,7 @@ Batch = tuple[list[Tensor], Tensor]  # each window's signals, and each row's sti
 class Trainer:
     """Trains one blend for each window, together with the targets' adapters."""
 
-    def __init__(self, blends: Sequence[Blend], adapters: Adapters, data: TrainingSet) -> None:
+    def __init__(self, blends: Sequence[Ensemble], adapters: Adapters, data: TrainingSet) -> None:
         self._data = data
         self.networks = nn.ModuleList([*blends, adapters]).to(data.device)
         self.targets = {modality: rows.to(data.device) for modality, rows in data.targets.items()}
@@ -74,7 +73,7 @@ class Trainer:
         targets = adapters({modality: rows[gallery] for modality, rows in self.targets.items()})
         validation, total = ValidationSet(torch.arange(len(gallery)), data.validation.candidates), 0.0
         for blend, signals in zip(blends, data.signals, strict=True):
-            embeddings = embed(cast(Blend, blend), signals[data.choosing])
+            embeddings = embed(cast(Ensemble, blend), signals[data.choosing])
             scores = torch.stack([validation.scores(embeddings[m], rows.cpu()) for m, rows in targets.items()])
             total += fit_weights(scores).loss if scores.isfinite().all() else math.inf
         return total

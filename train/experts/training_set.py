@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from cogstream.decoder.adapters import Adapters
-from cogstream.decoder.blend import Blend
+from cogstream.decoder.experts.ensemble import Adapters, Ensemble
 from cogstream.decoder.experts.own import Source
 from cogstream.decoder.experts.weighing import log_frequencies
 from cogstream.decoder.mean_response import MeanResponse
@@ -29,7 +28,7 @@ class Start(NamedTuple):
     """An earlier model's experts, on this training set's epochs and with its outputs."""
 
     name: str
-    blends: list[Blend]  # one for each window
+    blends: list[Ensemble]  # one for each window
     adapters: Adapters | None = None  # a `paper` model's, which are trained on with it
     held_out: list[HeldOut] | None = None  # only where the `blends` have seen these trials
     mean_response: MeanResponse | None = None  # only if it has worked before, and for these classes
@@ -91,7 +90,7 @@ class TrainingSet:
 class Fitted:
     """`held_out` gives, for each window, the outputs that everything after the experts is fitted on."""
 
-    blends: list[Blend]
+    blends: list[Ensemble]
     adapters: Adapters
     held_out: list[HeldOut]
     pooling: Pooling
@@ -100,7 +99,7 @@ class Fitted:
     mean_response: MeanResponse | None = None
 
 
-def embed(blend: Blend, eeg: Tensor) -> dict[str, Tensor]:
+def embed(blend: Ensemble, eeg: Tensor) -> dict[str, Tensor]:
     """Each modality's embeddings of `eeg`, on the CPU."""
     device = next(blend.parameters()).device
     size = 32 if any(member.expert.heavy for member in blend.members) else _BATCH
@@ -110,16 +109,16 @@ def embed(blend: Blend, eeg: Tensor) -> dict[str, Tensor]:
 
 
 @torch.no_grad()
-def features_of(blend: Blend, eeg: Tensor) -> Tensor:
+def features_of(blend: Ensemble, eeg: Tensor) -> Tensor:
     """The features of `eeg`, for a blend on the CPU."""
     return torch.cat([blend.features(batch) for batch in torch.split(eeg, _BATCH)])
 
 
-def by_mean_signal(blend: Blend, eeg: Tensor) -> HeldOut:
+def by_mean_signal(blend: Ensemble, eeg: Tensor) -> HeldOut:
     return lambda sets: embed(blend, _means(eeg, sets))
 
 
-def by_mean_features(blend: Blend, features: Tensor) -> HeldOut:
+def by_mean_features(blend: Ensemble, features: Tensor) -> HeldOut:
     return lambda sets: blend.embeddings(_means(features, sets))
 
 

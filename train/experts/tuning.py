@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from cogstream.decoder.blend import Blend, Member
+from cogstream.decoder.experts.ensemble import Ensemble, Member
 from cogstream.decoder.experts.protocol import Expert
 from cogstream.decoder.remapping import RemappedExpert
 from cogstream.train.experts.loss import info_nce
@@ -32,7 +32,7 @@ def is_network(expert: Expert) -> bool:
     return any(True for _ in expert.parameters())
 
 
-def tune(blend: Blend, eeg: Tensor, data: TrainingSet, targets: Mapping[str, Tensor]) -> tuple[Blend, HeldOut]:
+def tune(blend: Ensemble, eeg: Tensor, data: TrainingSet, targets: Mapping[str, Tensor]) -> tuple[Ensemble, HeldOut]:
     """A tuned copy of `blend`'s networks, and their outputs for trials that the tuning left out."""
     networks = blend.only(is_network)
     keys = torch.cat(list(targets.values()), dim=1) @ networks.head()[0] / len(targets)
@@ -46,7 +46,7 @@ def tune(blend: Blend, eeg: Tensor, data: TrainingSet, targets: Mapping[str, Ten
     return tuned, by_mean_features(tuned, features)
 
 
-def _tuned(networks: Blend, eeg: Tensor, data: TrainingSet, keys: Tensor, trials: Tensor) -> Blend:
+def _tuned(networks: Ensemble, eeg: Tensor, data: TrainingSet, keys: Tensor, trials: Tensor) -> Ensemble:
     """InfoNCE for a fixed time, so that it sees no held-out trial.
 
     The heads stay as they are, since few pictures say little about the space of all. A stimulus's score is then the dot

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from scipy import fft, signal
 
 from cogstream.decoder.stimuli import Stimuli
+from cogstream.stream.channels import positions
 from cogstream.stream.errors import InputError
 from cogstream.stream.files import atomic
-from cogstream.stream.progress import track
 from cogstream.stream.readers.things import CATCH, CHANNELS, N_TEST_IMAGES, image_id
-from cogstream.stream.scalp import positions
+from cogstream.stream.terminal import track
 
 Array = NDArray[np.float64]
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from cogstream.decoder.device import CPU, GB, free_memory
+from cogstream.decoder.runtime.device import CPU, GB, free_memory
 from cogstream.stream.errors import InputError
 from cogstream.train.targets.loading import check_vocabulary, load_processor, load_transformers, loading
 from cogstream.train.targets.sources import Weights

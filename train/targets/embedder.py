@@ -14,11 +14,11 @@ import torch
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from cogstream.decoder.device import choose_device, explaining_memory, release_memory
-from cogstream.decoder.sources import Provenance
+from cogstream.decoder.runtime.device import choose_device, explaining_memory, release_memory
+from cogstream.decoder.stimuli import Provenance
 from cogstream.stream.errors import InputError
 from cogstream.stream.pictures import open_picture
-from cogstream.stream.progress import track
+from cogstream.stream.terminal import track
 from cogstream.train.targets import layout
 from cogstream.train.targets.backbones import Backbone, load_backbone
 from cogstream.train.targets.describers import Captioner, DepthModel, colour_depth

@@ -13,7 +13,7 @@ from typing import TypeVar
 from cogstream.decoder.stimuli import Stimuli
 from cogstream.stream.errors import InputError
 from cogstream.stream.files import check_writable
-from cogstream.stream.progress import track
+from cogstream.stream.terminal import track
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

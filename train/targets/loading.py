@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from cogstream.decoder.device import is_out_of_memory
+from cogstream.decoder.runtime.device import is_out_of_memory
 from cogstream.stream.errors import InputError
-from cogstream.stream.text import brief
+from cogstream.stream.terminal import brief
 from cogstream.train.targets.sources import Weights
 
 getLogger("open_clip").addHandler(NullHandler())  # it logs each error that it goes on to raise

@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cogstream.decoder.downloads import fetch
-from cogstream.decoder.hub import Repository
-from cogstream.decoder.sources import Provenance
-from cogstream.decoder.tensors import read_metadata
+from cogstream.decoder.runtime.tensors import read_metadata
+from cogstream.decoder.runtime.weights import Repository, fetch
+from cogstream.decoder.stimuli import Provenance
 from cogstream.stream.errors import InputError
 from cogstream.train.targets import layout
 from cogstream.train.targets.sources import CAPTIONER, DEFAULT, DEPTH_MODEL, Weights

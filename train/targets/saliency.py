@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 from torch import Tensor, nn
 
-from cogstream.decoder.adapters import Adapters
-from cogstream.decoder.sources import Provenance
+from cogstream.decoder.experts.ensemble import Adapters
+from cogstream.decoder.stimuli import Provenance
 from cogstream.stream.errors import InputError
 from cogstream.train.targets import layout
 from cogstream.train.targets.backbones import as_grid, load_backbone

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from cogstream.decoder.hub import Forms, Repository
-from cogstream.decoder.sources import Provenance
+from cogstream.decoder.runtime.weights import Forms, Repository
+from cogstream.decoder.stimuli import Provenance
 from cogstream.stream.errors import InputError
 
 __all__ = ["CAPTIONER", "DEFAULT", "DEPTH_MODEL", "Provenance", "Weights"]

@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cogstream.decoder.dense import has_bfloat16
 from cogstream.decoder.experts.paper import PaperExpert
 from cogstream.decoder.experts.paper.encoder import KERNEL, STRIDE, Encoder
 from cogstream.decoder.experts.paper.folding import attention_maps, padded, pooled_along_time, with_bias, with_ones
 from cogstream.decoder.experts.protocol import Expert
+from cogstream.decoder.runtime.dense import has_bfloat16
 
 _LEAST_CHUNK = 16  # trials that go through the transformer together, and stay in a CPU's cache
 _AT_ONCE_ON_GPU = 256  # trials that go through the 2048-wide layer together; on a CPU, one for each thread

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cogstream.decoder.dense import dense, dense_each, has_bfloat16, linear
 from cogstream.decoder.experts.paper.encoder import KERNEL, MAPS, STRIDE, Encoder
 from cogstream.decoder.experts.paper.folding import attention_maps, padded, pooled_along_time, with_ones
+from cogstream.decoder.runtime.dense import dense, dense_each, has_bfloat16, linear
 
 _MOST_ERROR = 0.002  # of the spread between trials; about as great a share of trials gets another best candidate
 _LEAST_CHANNELS_FOR_BFLOAT16 = 32  # narrower products gain too little

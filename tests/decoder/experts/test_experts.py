@@ -6,9 +6,9 @@ import pytest
 import torch
 from own_experts import estimator, network
 
-from cogstream.decoder.blend import Blend, Member
 from cogstream.decoder.experts import KINDS
 from cogstream.decoder.experts.classifier import fit_experts
+from cogstream.decoder.experts.ensemble import Ensemble, Member
 from cogstream.decoder.experts.feature_map import FeatureMap, Recipe
 from cogstream.decoder.experts.own import OwnExpert
 from cogstream.decoder.experts.paper.encoder import Encoder
@@ -80,7 +80,9 @@ def test_a_flat_epoch_has_finite_features(expert):
 
 @pytest.mark.parametrize("kinds", [["paper"], ["mlp", "linear"], ["normalised", "covariance", "estimator"]])
 def test_a_blends_fast_form_is_the_same_function(kinds, eeg):
-    blend = Blend([Member(example(kind), kind) for kind in kinds], DIMS, heads=kinds != ["paper"]).requires_grad_(False)
+    blend = Ensemble([Member(example(kind), kind) for kind in kinds], DIMS, heads=kinds != ["paper"]).requires_grad_(
+        False
+    )
     torch.testing.assert_close(blend.embeddings(blend.fast_features()(eeg)), blend(eeg), atol=2e-4, rtol=0)
 
 

@@ -12,10 +12,9 @@ from sklearn.metrics import roc_auc_score
 
 from cogstream.decoder import load
 from cogstream.decoder.model import Model
-from cogstream.decoder.pipeline import Pipeline
-from cogstream.decoder.scheduler import AT_ONCE, Scheduler
-from cogstream.decoder.settings import Settings
-from cogstream.decoder.status import status_of
+from cogstream.decoder.pipeline import Pipeline, status_of
+from cogstream.decoder.runtime.scheduler import AT_ONCE, Scheduler
+from cogstream.decoder.runtime.settings import Settings
 from cogstream.stream.errors import InputError
 from cogstream.stream.readers import read_recordings
 from cogstream.train import evaluate, fit

@@ -11,13 +11,13 @@ import tiny_sdxl
 import torch
 from fake_gpu import CUDA, fake_gpu
 
-from cogstream.decoder.device import GB
 from cogstream.decoder.pictures.folder import PictureFolder
 from cogstream.decoder.pictures.generator import Generator
 from cogstream.decoder.pictures.prior import Priors
 from cogstream.decoder.pictures.renderer import Renderer
 from cogstream.decoder.pictures.sampler import Sampler
 from cogstream.decoder.pictures.settings import GENERATOR_GB, PictureSettings
+from cogstream.decoder.runtime.device import GB
 from cogstream.stream.errors import InputError
 from cogstream.tools.bench.pictures import bench_pictures
 from cogstream.tools.bench.random_sdxl import FULL, TINY, random_adapter, random_pipeline, unet_outline
@@ -58,7 +58,9 @@ def test_a_picture_is_two_graphs_and_closing_gives_the_memory_back(settings, tmp
 def test_a_generator_that_does_not_fit_says_what_would(settings, monkeypatch):
     with fake_gpu() as gpu:
         gpu.capacity = 100_000
-        monkeypatch.setattr("cogstream.decoder.device.free_memory", lambda _: 8)  # another program takes it afterwards
+        monkeypatch.setattr(
+            "cogstream.decoder.runtime.device.free_memory", lambda _: 8
+        )  # another program takes it afterwards
         with pytest.raises(InputError, match=r"generator on cuda:0 ran out of memory.*--decoder tiny.*--render-bind"):
             Renderer(MODEL, settings)
 

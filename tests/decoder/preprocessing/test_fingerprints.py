@@ -9,11 +9,11 @@ from scipy.signal import resample_poly
 from scripted import Participant, shifted
 
 from cogstream.decoder.model import Model
-from cogstream.decoder.preprocessing.fingerprints import count_known, fingerprint, joined
+from cogstream.decoder.preprocessing.leakage import count_known, fingerprint, joined
 from cogstream.stream.errors import InputError
 from cogstream.train import evaluate
-from cogstream.train.settings import TrainingSettings
-from cogstream.train.trials import collect
+from cogstream.train.dataset import collect
+from cogstream.train.presets import TrainingSettings
 
 
 def prints_of(recording):

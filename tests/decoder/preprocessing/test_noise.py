@@ -11,10 +11,9 @@ from scripted import NAMES, SFREQ, altered, messages, pushed
 
 from cogstream.decoder import load
 from cogstream.decoder.model import POOLED
-from cogstream.decoder.pipeline import Pipeline
-from cogstream.decoder.preprocessing.following import Follower, likeliest_swaps
-from cogstream.decoder.settings import Settings
-from cogstream.decoder.status import warnings_of
+from cogstream.decoder.pipeline import Pipeline, warnings_of
+from cogstream.decoder.preprocessing.adaptation import Follower, likeliest_swaps
+from cogstream.decoder.runtime.settings import Settings
 
 GAINS = np.array([3, 0.2, 1, 4, 0.3, 2, 0.5, 3])
 
@@ -44,7 +43,7 @@ def test_new_gains_are_undone_with_no_trial_dropped(small, watched, new_day):
 
 def test_a_dead_electrode_does_not_stop_it(small, new_day):
     pipeline, answers = after(small, altered(new_day, lambda samples: samples * (np.arange(8) != 2)))
-    assert pipeline.noise.cleaner is not pipeline.noise.first and share("flat", answers) == 1
+    assert pipeline.noise.whitener is not pipeline.noise.first and share("flat", answers) == 1
     assert np.isfinite(margins(answers)).all() and share("unfamiliar", answers) == 0
 
 
@@ -94,7 +93,7 @@ def test_a_training_session_s_whitener_is_not_kept_for_the_next_file(small, watc
     pipeline, used = Pipeline(decoder, Settings()), []
     for session in ("sub-1/ses-1", None):
         first = next(iter(list(pipeline.read(replace(watched[1], events=watched[1].events[:1], session=session)))))
-        used.append(first.prepared.cleaner.covariance[0, 0] / covariance[0, 0])
+        used.append(first.prepared.whitener.covariance[0, 0] / covariance[0, 0])
     assert used == [4, 1]
 
 

@@ -12,8 +12,7 @@ from cogstream.decoder.model import Model
 from cogstream.stream.errors import InputError
 from cogstream.stream.signal import Header
 from cogstream.train import evaluate, fit
-from cogstream.train.preprocessing import with_preprocessing
-from cogstream.train.presets import contract_for
+from cogstream.train.presets import contract_for, with_preprocessing
 
 
 def check(trained, given, preset="live"):

@@ -4,14 +4,13 @@ import pytest
 from scipy.linalg import fractional_matrix_power
 from sklearn.discriminant_analysis import _cov
 
-from cogstream.decoder.contract import Contract
-from cogstream.decoder.preprocessing.repair import UNFAMILIAR, Cleaner
-from cogstream.decoder.preprocessing.resampling import Resampler
+from cogstream.decoder.preprocessing.contract import Contract
+from cogstream.decoder.preprocessing.filters import Resampler
+from cogstream.decoder.preprocessing.repair import UNFAMILIAR, Whitener
 from cogstream.decoder.preprocessing.whitening import inverse_root, noise_covariance, robust_covariance
 from cogstream.stream.readers import read_recordings
 from cogstream.stream.signal import Header
-from cogstream.train.preprocessing import with_preprocessing
-from cogstream.train.presets import contract_for
+from cogstream.train.presets import contract_for, with_preprocessing
 
 
 def contract(names, sfreq=250.0, window=1000):
@@ -34,8 +33,8 @@ def test_paper_equals_mne_and_scikit_learn_despite_a_large_offset(sfreq):
     paper = with_preprocessing(contract(names), header, "paper")
     resampler = Resampler(paper, header)
     ours = [resampler.resample(0, x.T) for x in volts]
-    cleaner = Cleaner(paper, robust_covariance(ours))
-    assert relative(np.stack([cleaner(0, x).signal for x in ours]), theirs) < 1e-5
+    whitener = Whitener(paper, robust_covariance(ours))
+    assert relative(np.stack([whitener(0, x).signal for x in ours]), theirs) < 1e-5
 
 
 def resampled(wave, sfreq, preset="live", window=-1):
@@ -82,26 +81,26 @@ def real(data):
     raw = [recording.read(start, start + 117)[:, resampler.shape.columns] for start in range(0, 30000, 200)]
     epochs = np.stack([resampler.resample(0, samples) for samples in raw])
     covariance = noise_covariance(epochs)
-    return raw, epochs, Cleaner(agreed, covariance, (Cleaner(agreed, covariance).level(epochs),))
+    return raw, epochs, Whitener(agreed, covariance, (Whitener(agreed, covariance).level(epochs),))
 
 
 @pytest.mark.parametrize("fault", ["flat", "railed", "noisy"])
 def test_a_bad_channel_is_named_and_does_not_poison_the_rest(real, fault):
-    raw, epochs, cleaner = real
-    errors, bad = [], cleaner.ch_names.index("Pz")
+    raw, epochs, whitener = real
+    errors, bad = [], whitener.ch_names.index("Pz")
     for samples, epoch in zip(raw[:40], epochs, strict=False):
         broken, samples = epoch.copy(), samples.copy()
         broken[bad] = np.random.default_rng(0).normal(0, 3e-4, 70) if fault == "noisy" else 0
         samples[:, bad] = 0.187 if fault == "railed" else samples[:, bad]
-        cleaned = cleaner(0, broken, samples)
-        assert cleaned.faults == {bad: fault} and fault in cleaned.flags and UNFAMILIAR not in cleaned.flags
-        errors.append(relative(*(np.delete(x, bad, 0) for x in (cleaned.signal, cleaner(0, epoch).signal))))
+        whitened = whitener(0, broken, samples)
+        assert whitened.faults == {bad: fault} and fault in whitened.flags and UNFAMILIAR not in whitened.flags
+        errors.append(relative(*(np.delete(x, bad, 0) for x in (whitened.signal, whitener(0, epoch).signal))))
     assert np.mean(errors) < 0.1
 
 
 def test_real_eeg_is_seldom_flagged_but_a_cap_that_is_off_always(real):
-    _, epochs, cleaner = real
-    flags = [cleaner(0, epoch).flags for epoch in epochs]
+    _, epochs, whitener = real
+    flags = [whitener(0, epoch).flags for epoch in epochs]
     assert not any(UNFAMILIAR in each for each in flags) and 0 < np.mean(["blink" in each for each in flags]) < 0.5
     for signal in (
         0 * epochs[0],
@@ -109,7 +108,7 @@ def test_real_eeg_is_seldom_flagged_but_a_cap_that_is_off_always(real):
         epochs[0] / 1000,
         np.random.default_rng(0).normal(0, 2e-4, (30, 70)),
     ):
-        assert UNFAMILIAR in cleaner(0, signal.astype(np.float32)).flags
+        assert UNFAMILIAR in whitener(0, signal.astype(np.float32)).flags
 
 
 def test_a_flat_channel_and_an_average_reference_leave_the_whitener_finite(real):

@@ -16,8 +16,8 @@ from wire import ANY_PORT, eventually, serving_here, status
 from cogstream.stream.errors import InputError
 from cogstream.stream.lsl import library
 from cogstream.stream.messages import Choice, Decision
+from cogstream.stream.pictures import rounds
 from cogstream.stream.publisher import publishing
-from cogstream.stream.schedule import rounds
 from cogstream.train import fit
 
 COLOURS = {"red": (255, 0, 0), "lime": (0, 255, 0), "blue": (0, 0, 255), "yellow": (255, 255, 0)}

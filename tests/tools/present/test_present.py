@@ -17,8 +17,7 @@ from wire import eventually, need, process
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.lsl import library
-from cogstream.stream.pictures import Picture
-from cogstream.stream.schedule import Burst
+from cogstream.stream.pictures import Burst, Picture
 from cogstream.tools.present.frames import Metronome
 from cogstream.tools.present.presenter import write_order
 

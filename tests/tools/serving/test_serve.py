@@ -17,7 +17,7 @@ from wire import serving_here
 
 from cogstream.decoder import load
 from cogstream.decoder.pipeline import Pipeline
-from cogstream.decoder.settings import Settings
+from cogstream.decoder.runtime.settings import Settings
 from cogstream.stream.lsl.listener import Listener
 from cogstream.stream.lsl.replay import Amplifier
 from cogstream.stream.lsl.search import Wanted

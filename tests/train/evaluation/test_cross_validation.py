@@ -7,10 +7,10 @@ from scripted import Participant
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.readers import read_recordings
-from cogstream.tools.report import fold_tables
 from cogstream.train import evaluate, fit
 from cogstream.train.evaluation import cross_validation
 from cogstream.train.evaluation.cross_validation import cross_validate
+from cogstream.train.report import fold_tables
 
 
 def runs_of(strength, n_runs=3, n_trials=100):

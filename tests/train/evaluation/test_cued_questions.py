@@ -6,9 +6,9 @@ from scripted import Participant, decisions
 
 from cogstream.decoder import load
 from cogstream.stream.signal import Gap
-from cogstream.tools.report import result_tables
 from cogstream.train import evaluate, fit
 from cogstream.train.evaluation import metrics
+from cogstream.train.report import result_tables
 
 
 @pytest.fixture(scope="module")

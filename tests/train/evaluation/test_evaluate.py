@@ -10,8 +10,8 @@ from cogstream.decoder import load
 from cogstream.decoder.stimuli import Stimuli
 from cogstream.stream.errors import InputError
 from cogstream.stream.signal import Gap
-from cogstream.tools.report import result_tables
 from cogstream.train import evaluate, fit
+from cogstream.train.report import result_tables
 
 
 @pytest.fixture(scope="module")

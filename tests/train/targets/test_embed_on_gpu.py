@@ -8,7 +8,7 @@ import tiny_targets as tiny
 import torch
 from fake_gpu import CUDA, fake_gpu
 
-from cogstream.decoder.device import GB
+from cogstream.decoder.runtime.device import GB
 from cogstream.stream.errors import InputError
 from cogstream.train.evaluation import reconstruction
 from cogstream.train.picture_scores import score_pictures

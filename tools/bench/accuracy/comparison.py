@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from cogstream.decoder import load
 from cogstream.decoder.model import Model
-from cogstream.decoder.settings import Settings
+from cogstream.decoder.runtime.settings import Settings
 from cogstream.stream.errors import InputError
-from cogstream.stream.progress import track
+from cogstream.stream.terminal import track
 from cogstream.tools.bench.accuracy.runs import CutRun, read_sessions
 from cogstream.tools.bench.accuracy.splits import SIZES, WITHIN_A_DAY, TrainAndTest, splits_of
 from cogstream.train.evaluation.permutation import RankedScores
-from cogstream.train.evaluation.trials import Examined, examine
+from cogstream.train.evaluation.trials import Predictions, examine
 from cogstream.train.fitting import fit
 
 OURS = "live"
@@ -79,9 +79,9 @@ def measure(
     for split in track(splits, f"{setting}, {size} trials"):
         if split.earlier and (setting, split.session) not in earlier_models:
             earlier_models[setting, split.session] = _fit(split.earlier)
-        examined = _test_live(split, earlier_models.get((setting, split.session)))
-        results.append({OURS: examined.ranked_scores.auc(), **_test_peers(split, examined)})
-        simulated |= examined.simulated
+        predictions = _test_live(split, earlier_models.get((setting, split.session)))
+        results.append({OURS: predictions.ranked_scores.auc(), **_test_peers(split, predictions)})
+        simulated |= predictions.simulated
     aucs = {method: [result[method] for result in results] for method in results[0]}
     return Comparison(setting, size, [split.session for split in splits], aucs, simulated)
 
@@ -90,17 +90,17 @@ def _fit(runs: Sequence[CutRun], start: Model | None = None) -> Model:
     return fit([run.recording for run in runs], start=start, validate=False, device="cpu")
 
 
-def _test_live(split: TrainAndTest, earlier: Model | None) -> Examined:
+def _test_live(split: TrainAndTest, earlier: Model | None) -> Predictions:
     """As `train --from` and `evaluate` would, with every default."""
     model = _fit(split.own, earlier) if split.own or earlier is None else earlier
     return examine(load(model, device="cpu"), [run.recording for run in split.test], Settings())
 
 
-def _test_peers(split: TrainAndTest, examined: Examined) -> dict[str, float]:
+def _test_peers(split: TrainAndTest, predictions: Predictions) -> dict[str, float]:
     """On the trials that `live` answered, artefacts and all."""
     from cogstream.tools.bench.accuracy.peers import PEERS, PeerEpochs
 
-    answered = {(each.run, each.trial.sample) for each in examined.scored}
+    answered = {(each.run, each.trial.sample) for each in predictions.scored}
     trials = [(number, sample) for number, run in enumerate(split.test) for sample in run.samples.tolist()]
     is_tested = np.array([trial in answered for trial in trials])
     problem = PeerEpochs.of(split)

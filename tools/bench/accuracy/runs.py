@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import signal
 from scipy.interpolate import make_interp_spline
 
-from cogstream.decoder.labels import label_of
+from cogstream.decoder.stimuli import label_of
 from cogstream.stream import channels
 from cogstream.stream.errors import InputError
 from cogstream.stream.markers import StimulusFilter
@@ -19,8 +19,7 @@ from cogstream.stream.signal import Recording
 from cogstream.stream.timing.epocher import Epoch
 from cogstream.stream.timing.retiming import Timing
 from cogstream.stream.timing.trials import EpochShape, TrialCutter
-from cogstream.train.labelling import choose_labelling
-from cogstream.train.people import grouped
+from cogstream.train.dataset import choose_labelling, grouped
 from cogstream.train.presets import WINDOWS
 
 SFREQ, SECONDS = WINDOWS["live"].sfreq, WINDOWS["live"].final_ms / 1000

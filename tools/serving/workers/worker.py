@@ -10,11 +10,11 @@ import msgspec
 import torch
 import zmq
 
-from cogstream.decoder.device import choose_device
 from cogstream.decoder.pictures.job import Vectors
 from cogstream.decoder.pictures.renderer import Renderer
 from cogstream.decoder.pictures.sampler import Sampler
 from cogstream.decoder.pictures.settings import PictureSettings
+from cogstream.decoder.runtime.device import choose_device
 from cogstream.stream.errors import InputError
 from cogstream.stream.sockets import Socket, connect
 from cogstream.tools.serving.workers import protocol

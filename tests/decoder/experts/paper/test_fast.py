@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from cogstream.decoder import dense
 from cogstream.decoder.experts.paper import PaperExpert, fast
+from cogstream.decoder.runtime import dense
 from cogstream.train.experts.paper import fit_paper
 from cogstream.train.experts.training_set import TrainingSet, embed
 from cogstream.train.splits import split_trials

@@ -1,0 +1,1 @@
+"""From whitened epochs to scores, pooled evidence and probabilities."""

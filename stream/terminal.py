@@ -1,0 +1,56 @@
+"""Users' text stays text: in terminals and in spreadsheets."""
+
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+
+def printable(text: str) -> str:
+    """Replace control characters, which a terminal would obey, with U+FFFD."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in text)
+
+
+def csv_cell(text: str) -> str:
+    """Keep a spreadsheet from running `text` as a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def listing(counts: Counter[str]) -> str:
+    """The commonest texts with their counts, for a message."""
+    parts = [f"{text or '(empty)'} × {count}" for text, count in counts.most_common(8)]
+    if len(counts) > len(parts):
+        parts.append("...")
+    return ", ".join(parts) or "none"
+
+
+def brief(error: Exception) -> str:
+    """What a library said, on one short line and with no full stop, to stand inside a sentence of ours."""
+    text = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+    return text if len(text) <= 300 else f"{text[:300]} [...]"
+
+
+# MERGED: Progress bars on stderr, for work that takes a while.
+
+T = TypeVar("T")
+
+_showing = threading.Event()
+
+
+def track(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
+    """Yield `items` under a bar that vanishes when done. Shows nothing unless stderr is a terminal with no bar yet."""
+    if not sys.stderr.isatty() or _showing.is_set():
+        return items
+    return _tracked(items, description, total)
+
+
+def _tracked(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:
+    from rich import console, markup, progress
+
+    terminal = console.Console(stderr=True)
+    _showing.set()
+    try:
+        yield from progress.track(items, markup.escape(description), total=total, console=terminal, transient=True)
+    finally:
+        _showing.clear()
