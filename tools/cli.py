@@ -6,18 +6,22 @@ import importlib
 import io
 import logging
 import os
+import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.terminal import brief, printable
+from cogstream.tools import commands
 
+# In the order of the help. Each is a function of that name in some module of `commands`.
 COMMANDS = (
-    "demo", "embed", "stimuli", "present", "record", "audit", "train", "evaluate", "reproduce", "decode", "serve",
-    "render", "replay", "watch", "dashboard", "doctor", "fetch", "keys", "simulate", "bench",
+    "demo", "embed", "stimuli", "present", "record", "audit", "train", "info", "evaluate", "reproduce", "decode",
+    "serve", "render", "replay", "watch", "dashboard", "doctor", "fetch", "keys", "simulate", "bench",
 )  # fmt: skip
 
 app = typer.Typer(
@@ -27,9 +31,34 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.callback()(lambda: None)
-for name in COMMANDS:
-    app.command(name)(getattr(importlib.import_module(f"cogstream.tools.commands.{name}"), name))
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"cogstream {version('cogstream')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    pass
+
+
+def _add_commands() -> None:
+    names = [f"{commands.__name__}.{module.name}" for module in pkgutil.iter_modules(commands.__path__)]
+    modules = [importlib.import_module(name) for name in names]
+    for command in COMMANDS:
+        for module in modules:
+            function = getattr(module, command, None)
+            if getattr(function, "__module__", None) == module.__name__:  # defined there, not imported
+                app.command(command)(getattr(module, command))
+
+
+_add_commands()
 
 
 class _PlainText(logging.Formatter):
@@ -43,10 +72,10 @@ def expand_wildcards(words: Sequence[str]) -> list[str]:
     Typer would do it to every word, and so turn the regular expression in `--events "S[12]"` into files' names. Here
     the value of an option is never a pattern.
     """
-    commands = getattr(typer.main.get_command(app), "commands", {})
-    if not words or words[0] not in commands:
+    known = getattr(typer.main.get_command(app), "commands", {})
+    if not words or words[0] not in known:
         return list(words)
-    options = [parameter for parameter in commands[words[0]].params if parameter.param_type_name == "option"]
+    options = [parameter for parameter in known[words[0]].params if parameter.param_type_name == "option"]
     take_values = {name for option in options if not option.is_flag for name in option.opts}
     expanded = [words[0]]
     for word in map(os.path.expanduser, words[1:]):

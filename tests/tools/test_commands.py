@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from live import invoke, run
+from setuptools import Distribution
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.messages import DEFAULT_ENDPOINT
@@ -43,7 +44,15 @@ def test_help_and_subscribers_import_nothing_heavy():
     assert options.ENDPOINT == DEFAULT_ENDPOINT
 
 
-def test_every_package_is_listed_for_the_wheel():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+def test_the_version_is_the_project_s():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert invoke("--version").split() == ["cogstream", version]
+
+
+def test_every_package_goes_into_the_wheel(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    project = Distribution()
+    project.parse_config_files()
+    project.set_defaults()
     folders = {path.parent for top in ("stream", "decoder", "train", "tools") for path in (ROOT / top).rglob("*.py")}
-    assert set(listed) == {".".join(("cogstream", *folder.relative_to(ROOT).parts)) for folder in folders}
+    assert set(project.packages) >= {".".join(("cogstream", *folder.relative_to(ROOT).parts)) for folder in folders}
