@@ -29,12 +29,12 @@ def test_real_eeg_labelled_by_tenth_shows_the_papers_pattern(data, tmp_path):
     assert scores["randomised"]["p"] > 0.005
 
 
-@pytest.mark.parametrize(("seeds", "code", "text"), [((0, 0), 1, "Runs share an order"), ((0, 1), 0, "Verdict: sound")])
+@pytest.mark.parametrize(("seeds", "code", "text"), [((0, 0), 1, "share an order"), ((0, 1), 0, "Verdict: sound")])
 def test_runs_that_repeat_one_order_exit_1(tmp_path, seeds, code, text):
     paths = [tmp_path / f"run{k}_raw.fif" for k in range(2)]
     for k, seed in enumerate(seeds):
         raw = mne.io.RawArray(np.random.default_rng(k).normal(0, 1e-5, (2, 6200)), mne.create_info(2, 100, "eeg"))
-        labels = np.random.default_rng(seed).choice(["face", "house", "car"], 60)
+        labels = np.random.default_rng(seed).permutation(list("abcdefghijkl") * 5)
         raw.set_annotations(mne.Annotations(np.arange(1, 61), 0, labels)).save(paths[k])
     done = run(*paths, "--classifiers", "knn")
     assert done.exit_code == code

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cogstream.stream.channels import some
 from cogstream.stream.errors import InputError
 from cogstream.train.audit import patterns
 from cogstream.train.audit.patterns import Labels, Pattern
@@ -20,13 +21,16 @@ Verdict = Literal["sound", "confounded", "inconclusive"]
 
 CONFOUNDED_BELOW, SOUND_FROM = 0.001, 0.01
 MIN_TRIALS = 20  # of labels that come more than once, the commonest label aside
+# A label that comes this often in a run is in most tenths of it, which is about what drift tells apart, and has as many
+# different neighbours. Then neither its time nor its neighbours give it away, even if another run has the same order.
+MIN_SHOWINGS = 10
 
 _ADVICE = {
     "time": "Trials of one {0} lie close together in time. Shuffle all trials of a run, instead of showing blocks.",
     "run": "The run gives the {0} away. Show every {0} in every run, in the same proportions.",
-    "order": "Runs share an order. Shuffle each run anew, with a different seed.",
-    "stretch": "The same sequence is shown again. Shuffle each repetition anew; if some of these markers are not "
-    "stimuli, name the stimuli with --events.",
+    "order": "The runs {0} share an order. Shuffle each run anew, with a different seed.",
+    "stretch": "The same sequence is shown again, in {0}. Shuffle each repetition anew; if some of these markers are "
+    "not stimuli, name the stimuli with --events.",
 }
 
 
@@ -73,7 +77,8 @@ def check_design(runs: Sequence[Run], seed: int = 0, concepts: Mapping[str, str]
     labels = [_in_order(run, numbers) for run in runs]
     concept = np.unique([concept_of(id_, concepts) for id_ in numbers], return_inverse=True)[1]
     ordered = [row for row, run in zip(labels, runs, strict=True) if run.ordered]
-    found = list(_find(labels, ordered, concept, np.random.default_rng(seed))) if len(numbers) > 1 else []
+    names = [run.name for run in runs if run.ordered]
+    found = list(_find(labels, ordered, names, concept, np.random.default_rng(seed))) if len(numbers) > 1 else []
     checks = tuple(DesignCheck(name, min(1.0, pattern.p * len(found)), pattern.seen) for name, _, pattern in found)
     p = min((check.p for check in checks), default=1.0)
 
@@ -98,7 +103,7 @@ def _in_order(run: Run, numbers: Mapping[str, int]) -> Labels:
 
 
 def _find(
-    runs: list[Labels], ordered: list[Labels], concept: Labels, rng: np.random.Generator
+    runs: list[Labels], ordered: list[Labels], names: list[str], concept: Labels, rng: np.random.Generator
 ) -> Iterator[tuple[str, str, Pattern]]:
     """Each check that these runs allow: its name, the advice if it fails, and what it found."""
     has_siblings = np.bincount(concept)[concept] > 1
@@ -117,13 +122,22 @@ def _find(
     shown = [np.unique(run[has_siblings[run]]) for run in runs if has_siblings[run].any()]
     if grouped and len(shown) > 1:
         yield "concepts against run", _ADVICE["run"].format("concept"), patterns.by_run(shown, rng, concept)
-    if len(ordered) > 1:
-        yield "order of labels across runs", _ADVICE["order"], patterns.shared_order(ordered, rng)
-    if len(ordered) > 1 and grouped:
-        pattern = patterns.shared_order([concept[run] for run in ordered], rng)
-        yield "order of concepts across runs", _ADVICE["order"], pattern
-    if ordered and not in_blocks and not _one_label_each(ordered):  # a block is itself a stretch that repeats
-        yield "a sequence that repeats", _ADVICE["stretch"], patterns.repeated_stretch(ordered)
+    rare, rare_names = _with_rare_labels(ordered, names)
+    rare_concepts = _with_rare_labels([concept[run] for run in ordered], names) if grouped else ([], [])
+    for what, (orders, their_names) in {"labels": (rare, rare_names), "concepts": rare_concepts}.items():
+        if len(orders) > 1:
+            pattern = patterns.shared_order(orders, rng)
+            sharing = some([their_names[run] for run in pattern.runs])
+            yield f"order of {what} across runs", _ADVICE["order"].format(sharing), pattern
+    if rare and not in_blocks and not _one_label_each(rare):  # a block is itself a stretch that repeats
+        pattern = patterns.repeated_stretch(rare)
+        yield "a sequence that repeats", _ADVICE["stretch"].format(some([rare_names[k] for k in pattern.runs])), pattern
+
+
+def _with_rare_labels(runs: list[Labels], names: list[str]) -> tuple[list[Labels], list[str]]:
+    """The runs whose order could give a label away if it came again, and their names."""
+    rare = [k for k, run in enumerate(runs) if patterns.showings(run) < MIN_SHOWINGS]
+    return [runs[k] for k in rare], [names[k] for k in rare]
 
 
 def _is_sample(run: Labels, has_siblings: NDArray[np.bool_]) -> bool:

@@ -5,21 +5,32 @@ All are one-sided: labels spread more evenly than chance would spread them, as i
 
 import math
 from collections.abc import Callable, Sequence
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy.special import gammaincc
 
 Labels = NDArray[np.int64]
 Floats = NDArray[np.float64]
 _BITS = 20  # a place in a run is a fraction with this many binary digits
+_STRETCH = 32  # trials: so many in a row do not come twice by chance, even of two labels
 _FREEDOM = 1 / 3  # the least share of a free shuffle's entropy that a constrained one is taken to keep
 
 
 class Pattern(NamedTuple):
     p: float
     seen: str
+    runs: tuple[int, ...] = ()  # which of the runs show it, where the test can tell
+
+
+def showings(run: Labels) -> float:
+    """How often a typical label comes in a run. Stretches that the run repeats are counted once."""
+    stretches = sliding_window_view(run, min(_STRETCH, len(run)))
+    share_new = len({stretch.tobytes() for stretch in stretches}) / len(stretches)
+    return float(median_low(np.unique(run, return_counts=True)[1]) * share_new)
 
 
 def in_time(runs: Sequence[Labels], rng: np.random.Generator) -> Pattern:
@@ -89,7 +100,10 @@ def shared_order(runs: Sequence[Labels], rng: np.random.Generator) -> Pattern:
     lags = range(1, min(11, len(labels) // 4))
     widening = 2 + 4 * sum(((np.mean(labels[lag:] == labels[:-lag]) - chance) / (1 - chance)) ** 2 for lag in lags)
     p = _tail(null.mean() + (seen - null.mean()) / math.sqrt(widening), null)
-    return Pattern(p, f"{seen / pairs:.1%} match in place (chance {null.mean() / pairs:.1%})")
+    _, cell, counts = np.unique(labels << 32 | places, return_inverse=True, return_counts=True)
+    of_run = np.bincount(np.cumsum(places == 0) - 1, counts[cell] - 1)
+    sharing = tuple(np.flatnonzero(of_run > of_run.max() / 2).tolist())
+    return Pattern(p, f"{seen / pairs:.1%} match in place (chance {null.mean() / pairs:.1%})", sharing)
 
 
 def repeated_stretch(runs: Sequence[Labels]) -> Pattern:
@@ -100,7 +114,7 @@ def repeated_stretch(runs: Sequence[Labels]) -> Pattern:
     names = np.concatenate(runs)
     n, ends = len(names), np.repeat(np.cumsum([len(run) for run in runs]), [len(run) for run in runs])
     surprise = np.concatenate(([0.0], np.cumsum(-np.log(np.bincount(names)[names] / n))))
-    length, longest, most = 1, 1, 0.0
+    length, longest, most, repeating = 1, 1, 0.0, np.empty(0, int)
     while (step := (length + 1) // 2) < len(names):  # equal names stand for equal stretches of this length
         pairs = names[:-step] * (names.max() + 1) + names[step:]
         names = np.unique(pairs, return_inverse=True)[1]
@@ -110,8 +124,10 @@ def repeated_stretch(runs: Sequence[Labels]) -> Pattern:
         if not len(again):
             break
         longest, most = length, float(np.max(surprise[again + length] - surprise[again]))
+        repeating = np.unique(np.searchsorted(np.unique(ends), again, side="right"))
     p = math.exp(min(0.0, math.log(n * n / 2) - _FREEDOM * most))
-    return Pattern(p, f"about {longest} in a row come again" if longest > 1 else "no two in a row come again")
+    seen = f"about {longest} in a row come again" if longest > 1 else "no two in a row come again"
+    return Pattern(p, seen, tuple(repeating))
 
 
 def _null(

@@ -50,8 +50,21 @@ def test_classes_shared_out_among_runs_are_caught(rng):
 
 
 @pytest.mark.parametrize("kind", designs.HONEST)
-def test_runs_that_share_an_order_are_caught(kind, rng):
-    assert "order of labels across runs" in failed(check_design(as_runs([kind(rng, 2, 100)] * 3)))
+def test_runs_may_share_an_order_of_labels_that_come_often(kind, rng):
+    assert check_design(as_runs([kind(rng, 2, 100)] * 3)).verdict == "sound"
+
+
+@pytest.mark.parametrize(("n_labels", "n_trials"), [(10, 10), (100, 100), (40, 160)])
+def test_runs_that_share_an_order_of_rare_labels_are_named(n_labels, n_trials, rng):
+    shared, other = shuffled(rng, n_labels, n_trials), shuffled(rng, n_labels, n_trials)
+    design = check_design(as_runs([shared, other, shared, shared]))
+    assert "order of labels across runs" in failed(design)
+    assert all("run0, run2, run3" in advice for advice in design.advice)
+
+
+@pytest.mark.parametrize("cycle", ["ab", "aaaab", "abcdefghijkl"])
+def test_a_fixed_cycle_is_caught_however_often_its_labels_come(cycle):
+    assert failed(check_design(as_runs([list(cycle) * 100]))) == {"a sequence that repeats"}
 
 
 def test_a_shared_order_is_caught_in_one_file_or_after_a_lost_marker(rng):
