@@ -89,7 +89,7 @@ def test_whole_sessions_or_subjects_are_held_out(by, folds, trained_on):
         assert sorted(used) == sorted(session for session in sessions if not session.startswith(name))
 
 
-def test_runs_that_share_an_order_are_called_confounded_though_each_fold_is_sound(trained_on):
+def test_runs_that_share_an_order_are_called_confounded_though_each_fold_is_sound():
     person = Participant(2)
     script = [(f"c{k}", np.eye(8)[k]) for k in person.rng.permutation(np.arange(72) % 8)]
     result = cross_validate([person.watch(script), person.watch(script)])
