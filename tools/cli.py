@@ -17,6 +17,7 @@ import typer
 from cogstream.stream.errors import InputError
 from cogstream.stream.terminal import brief, printable
 from cogstream.tools import commands
+from cogstream.tools.threads import share_the_cores
 
 # In the order of the help. Each is a function of that name in some module of `commands`.
 COMMANDS = (
@@ -95,6 +96,8 @@ def _write_any_text() -> None:
 
 
 def main() -> None:
+    """Run the command in `sys.argv`."""
+    share_the_cores()
     gc.set_threshold(50_000)  # at Python's 700, collecting takes a sixth of the time to import torch and its kin
     _write_any_text()
     log, handler = logging.getLogger("cogstream"), logging.StreamHandler()

@@ -1,42 +1,37 @@
 """The weights that each use needs: fetching them ahead, and carrying them to a machine with no internet."""
 
+import json
 import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from cogstream.decoder.pictures.repositories import generator_downloads
 from cogstream.decoder.pictures.settings import PictureSettings
-from cogstream.decoder.runtime.weights import Download, fetch, hub_cache, torch_cache
+from cogstream.decoder.runtime.weights import Download, caches, fetch
 from cogstream.stream.errors import InputError
 from cogstream.stream.files import atomic
 from cogstream.stream.terminal import track
-
-if TYPE_CHECKING:
-    from cogstream.train.targets.recipe import EmbedSettings
+from cogstream.train.targets.recipe import EmbedSettings, plan
 
 DEMO_BACKBONE = "facebook/dinov2-small"
+SIZES = "sizes.json"  # in a carried folder: the bytes that each of its files must have
 
 
 @dataclass(frozen=True, kw_only=True)
 class Needs:
     """What is going to be done: embedding pictures, generating them, scoring those, and auditing with pictures."""
 
-    embedding: "Sequence[EmbedSettings]" = ()
+    embedding: Sequence[EmbedSettings] = ()
     pictures: PictureSettings | None = None
     on_gpu: bool | None = None  # where pictures will be made, since the default decoder depends on it; None for either
     scores: bool = False
     audit: bool = False
 
     def downloads(self) -> list[Download]:
-        found: list[Download] = []
-        for settings in self.embedding:
-            from cogstream.train.targets.recipe import plan
-
-            found += [download for recipe in plan(settings) for download in recipe.downloads()]
+        """The weights for all of that, as far as can be told before the backbones are here."""
+        found: list[Download] = [each for given in self.embedding for job in plan(given) for each in job.downloads()]
         if self.pictures:
-            found += generator_downloads(self.pictures, self.on_gpu)
+            found += self.pictures.downloads(self.on_gpu)
         if self.scores:
             from cogstream.train.picture_scores import scoring_downloads
 
@@ -48,72 +43,61 @@ class Needs:
         return list(dict.fromkeys(found))
 
     def fetch(self) -> None:
+        """Download what is missing."""
         fetch(self.downloads())
         fetch(self.downloads())  # a backbone that turns out to have a text tower brings more
 
 
-def demo_embedding(backbone: str | None) -> "EmbedSettings":
-    from cogstream.train.targets.recipe import EmbedSettings
-
+def demo_embedding(backbone: str | None) -> EmbedSettings:
+    """How the demo embeds its pictures. A `backbone` of None is ViT-H/14."""
     return EmbedSettings(backbone=backbone, modalities=["image", "layout"])
-
-
-def fetch_for_demo(backbone: str | None, pictures: PictureSettings | None) -> None:
-    """Fetch all that the demo needs. A `backbone` of None is ViT-H/14, and `pictures` come with `--generate`."""
-    check_ready(embedding=demo_embedding(backbone), pictures=pictures, device=pictures.device if pictures else None)
-
-
-def check_ready(
-    *,
-    embedding: "EmbedSettings | bool" = False,
-    pictures: PictureSettings | None = None,
-    scores: bool = False,
-    device: str | None = None,
-) -> None:
-    """Before long work: refuse a GPU that was named and would not do, and fetch the weights that are missing."""
-    from cogstream.decoder.pictures.renderer import device_for_pictures
-    from cogstream.decoder.runtime.device import choose_device
-    from cogstream.train.targets.recipe import EmbedSettings
-
-    if embedding is True:
-        embedding = EmbedSettings()
-    chosen = device_for_pictures(pictures.sdxl, device) if pictures else choose_device(device)
-    embeddings = [embedding] if embedding else []
-    Needs(embedding=embeddings, pictures=pictures, on_gpu=chosen.type != "cpu", scores=scores).fetch()
 
 
 def copy_to(folder: Path, downloads: Iterable[Download]) -> None:
     """Copy cached weights into `folder` as plain files. The hub's cache is made of links, which USB sticks lose."""
-    names = {cache: name for name, cache in _caches().items()}
-    copies = {}
-    for download in downloads:
-        for file in download.cached_files():
-            copies[file] = folder / names[download.cache] / file.relative_to(download.cache)
+    copies = {
+        file: folder / name / file.relative_to(cache)
+        for download in downloads
+        for file in download.cached_files()
+        for name, cache in caches().items()
+        if file.is_relative_to(cache)
+    }
+    sizes = {copy.relative_to(folder).as_posix(): file.stat().st_size for file, copy in copies.items()}
+    folder.mkdir(parents=True, exist_ok=True)
+    with atomic(folder / SIZES) as scratch:
+        scratch.write_text(json.dumps(_listed_sizes(folder) | sizes, indent=1))
     _copy(copies)
 
 
 def copy_from(folder: Path) -> list[Path]:
     """Put what `copy_to` left in `folder` into this machine's caches, and return the files there."""
-    copies: dict[Path, Path] = {}
-    for name, cache in _caches().items():
-        files = [path for path in (folder / name).rglob("*") if path.is_file()]
-        copies |= {file: cache / file.relative_to(folder / name) for file in files}
+    copies = {
+        file: cache / file.relative_to(folder / name)
+        for name, cache in caches().items()
+        for file in (folder / name).rglob("*")
+        if file.is_file()
+    }
     if not copies:
         raise InputError(f"{folder} holds no weights. Give the folder that `cogstream fetch --to` wrote.")
+    for name, size in _listed_sizes(folder).items():
+        if not (folder / name).is_file() or (folder / name).stat().st_size != size:
+            raise InputError(f"{folder / name} is missing or cut short, so nothing was taken. Run `fetch --to` again.")
     _copy(copies)
     return list(copies.values())
 
 
-def _caches() -> dict[str, Path]:
-    return {"huggingface": hub_cache(), "torch": torch_cache()}
+def _listed_sizes(folder: Path) -> dict[str, int]:
+    try:
+        return dict(json.loads((folder / SIZES).read_bytes())) if (folder / SIZES).exists() else {}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{folder / SIZES} is damaged. Delete it, and run `fetch --to` again.") from error
 
 
 def _copy(copies: dict[Path, Path]) -> None:
-    """The smallest first, and each whole or not at all, so that a copy that was stopped is never taken for whole."""
+    """A name stands for one content, so a file is replaced only by a longer one. Each is copied whole or not at all."""
     for source in track(sorted(copies, key=lambda file: file.stat().st_size), "Copying"):
         target = copies[source]
-        if target.is_file() and target.stat().st_size == source.stat().st_size:
-            continue
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with atomic(target) as scratch:
-            shutil.copyfile(source, scratch)
+        if not target.is_file() or target.stat().st_size < source.stat().st_size:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with atomic(target) as scratch:
+                shutil.copyfile(source, scratch)

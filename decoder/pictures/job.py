@@ -1,69 +1,51 @@
-"""What the prior and the generator are given for one trial, or for one decided question."""
+"""Which outcomes are work for the diffusion priors and the generator, and what those are given."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cogstream.decoder.outputs import Answer
+from cogstream.decoder.pictures.prior import Vectors
 from cogstream.decoder.pipeline import Outcome
 from cogstream.decoder.questions import DecisionState
-
-Vectors = Mapping[str, NDArray[np.float32]]  # modality -> (d,)
 
 
 @dataclass(frozen=True)
 class Job:
+    """The experts' outputs for one trial, or for one decided question."""
+
     trial: int
     marker: str | None
     session: int
     repetitions: int
     arrived: float  # time.perf_counter() when the window's last sample arrived
-    embeddings: Vectors  # the experts' outputs for this trial
-    pooled: Vectors  # the same over the trial's repetitions
-    trusted: bool = True  # an untrusted trial gets no picture
-    question: int | None = None  # set for a decision: it gets a picture of `pooled` ahead of trials, and no embeddings
-
-
-# MERGED: Which outcomes are work for the priors and the generator.
+    embeddings: Vectors  # of this trial
+    pooled: Vectors  # over the trial's repetitions, or over the question
+    familiar: bool = True  # a trial that is flagged `unfamiliar` gets no picture
+    question: int | None = None  # a question's picture goes ahead of trials', and it has no `embeddings` message
 
 
 def job_for(outcome: Outcome, arrived: float = 0.0) -> Job | None:
-    """A final answer is one, and so is a picture question that has been decided."""
+    """The job for a final answer or for a decided picture question. Other outcomes have none."""
     if isinstance(outcome, Answer) and outcome.final:
-        return _for_trial(outcome, arrived)
-    if isinstance(outcome, DecisionState) and outcome.decision.sure:
-        return _for_question(outcome, arrived)
-    return None
-
-
-def _for_trial(answer: Answer, arrived: float) -> Job:
-    trial, features = answer.trial, answer.scores.features[0]
-    both = answer.scorer.embeddings(-1, np.stack((features, answer.pooled.features if answer.pooled else features)))
-    return Job(
-        trial=trial.number,
-        marker=trial.marker.id if trial.marker else None,
-        session=trial.session.number,
-        repetitions=answer.pooled.repetitions if answer.pooled else 1,
-        arrived=arrived,
-        embeddings={modality: rows[0] for modality, rows in both.items()},
-        pooled={modality: rows[1] for modality, rows in both.items()},
-        trusted=answer.familiar,
-    )
-
-
-def _for_question(standing: DecisionState, arrived: float) -> Job | None:
-    decision, answer, features = standing
-    if answer is None or features is None:
+        answer, question, single = outcome, None, outcome.scores.features[0]
+        repetitions, pooled = (answer.pooled.repetitions, answer.pooled.features) if answer.pooled else (1, single)
+    elif (
+        isinstance(outcome, DecisionState) and outcome.decision.sure and outcome.answer and outcome.features is not None
+    ):
+        answer, question, single = outcome.answer, outcome.decision.question, outcome.features
+        repetitions, pooled = outcome.decision.trials, outcome.features
+    else:
         return None
+    both = answer.scorer.embeddings(-1, np.stack((single, pooled)))
     return Job(
         trial=answer.trial.number,
         marker=answer.trial.marker.id if answer.trial.marker else None,
-        session=decision.session,
-        repetitions=decision.trials,
+        session=answer.trial.session.number,
+        repetitions=repetitions,
         arrived=arrived,
-        embeddings={},
-        pooled={modality: rows[0] for modality, rows in answer.scorer.embeddings(-1, features[None]).items()},
-        question=decision.question,
+        embeddings={modality: rows[0] for modality, rows in both.items()},
+        pooled={modality: rows[1] for modality, rows in both.items()},
+        familiar=answer.familiar or question is not None,
+        question=question,
     )

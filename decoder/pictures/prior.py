@@ -1,6 +1,6 @@
-"""The priors: from an expert's embedding of the EEG to an embedding that the generator can take.
+"""The diffusion prior: from an expert's embedding of the EEG (the condition) to one that the generator can take.
 
-`DiffusionPrior` is the paper's (eq. 5). `DirectPrior` is a regression. Both work on standardised targets.
+`DiffusionPrior` is the paper's (eq. 5). `DirectPrior` is a regression in its place. Both work on standardised values.
 """
 
 import math
@@ -8,12 +8,15 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 Kind = Literal["diffusion", "direct"]
-TIMESTEPS = 1000
+Vectors = Mapping[str, NDArray[np.float32]]  # an embedding for each modality
+TIMESTEPS = 1000  # as in DDPM (Ho et al., 2020) and the paper
 
 
 def signal_levels() -> Tensor:
@@ -22,6 +25,7 @@ def signal_levels() -> Tensor:
 
 
 def time_code(t: Tensor, width: int) -> Tensor:
+    """The sinusoidal code of the timesteps `t`, (n,), as (n, width)."""
     angles = t[:, None] * torch.exp(-math.log(10000) * torch.arange(width // 2, device=t.device) / (width // 2))
     return torch.cat([angles.cos(), angles.sin()], dim=-1)
 
@@ -40,12 +44,14 @@ class Scale(nn.Module):
         self.register_buffer("lengths", torch.full((2,), math.sqrt(dim)))
 
     def fit(self, rows: Tensor) -> None:
+        """Measure the embeddings `rows`, (n, dim)."""
         std, mean = torch.std_mean(rows, dim=0, correction=0)
         self.mean.copy_(mean)
         self.std.copy_(std.clamp(min=1e-3 * float(std.mean()) or 1.0))
         self.lengths.copy_(torch.stack([(rows - mean).norm(dim=1).mean(), rows.norm(dim=1).mean()]))
 
     def standardise(self, rows: Tensor) -> Tensor:
+        """Give each dimension a mean of 0 and a spread of 1."""
         return (rows - self.mean) / self.std
 
     def restore(self, rows: Tensor) -> Tensor:
@@ -63,6 +69,8 @@ class Prior(nn.Module):
 
 
 class Layer(nn.Module):
+    """A linear map, layer normalisation and SiLU."""
+
     def __init__(self, n_in: int, n_out: int) -> None:
         super().__init__()
         self.linear, self.norm = nn.Linear(n_in, n_out), nn.LayerNorm(n_out)
@@ -108,7 +116,7 @@ class DiffusionPrior(Prior):
         self.down = nn.ModuleList(PriorStage(a, b, self.time_width, dim) for a, b in pairwise(widths))
         self.up = nn.ModuleList(PriorStage(a, b, self.time_width, dim) for a, b in pairwise(reversed(widths)))
         self.last = nn.Linear(widths[0], dim)
-        self.register_buffer("guidance", torch.tensor(7.5))
+        self.register_buffer("guidance", torch.tensor(7.5))  # the paper's scale of classifier-free guidance
         self.register_buffer("regression", torch.zeros(dim, dim))
         self.register_load_state_dict_pre_hook(_without_regression)  # type: ignore[no-untyped-call]
 
@@ -158,8 +166,10 @@ class Priors(nn.Module):
 
     @property
     def config(self) -> dict[str, Any]:
+        """What `from_config` needs to build these networks again, as JSON."""
         return {"kind": self.kind, "dims": [[modality, dim] for modality, dim in self.dims.items()]}
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Priors":
+        """Untrained networks of the shapes in `config`."""
         return cls(config["kind"], dict(config["dims"]))

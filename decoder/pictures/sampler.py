@@ -1,19 +1,17 @@
-"""The priors' fast form, derived from the trained modules. It equals DDPM sampling with two calls a step.
+"""The diffusion priors' fast form, derived from the trained modules. It equals DDPM sampling with two calls a step.
 
-Priors of one width run as one batch, with both guidance branches. Whatever depends only on the timestep is tabled, and
-the condition is projected once. The seed fixes the noise, so that the output depends on the condition alone.
+Priors of one width run as one batch, with both guidance branches. What depends only on the timestep is computed ahead,
+and the condition is projected once. The seed fixes the noise, so the output depends on the condition alone.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import layer_norm, silu
 
-from cogstream.decoder.pictures.job import Vectors
 from cogstream.decoder.pictures.prior import (
     TIMESTEPS,
     DiffusionPrior,
@@ -21,6 +19,7 @@ from cogstream.decoder.pictures.prior import (
     Prior,
     Priors,
     PriorStage,
+    Vectors,
     signal_levels,
     time_code,
 )
@@ -35,10 +34,10 @@ def schedule(steps: int) -> tuple[Tensor, Tensor]:
         raise InputError(f"The prior cannot take {steps} steps. Choose from 1 to {TIMESTEPS}.")
     t = torch.linspace(TIMESTEPS, 0, steps + 1, dtype=torch.float64)[:-1].round().long() - 1
     now = signal_levels()[t]
-    then = torch.cat([now[1:], now.new_ones(1)])
-    beta = 1 - now / then
-    clean, noisy = then.sqrt() * beta / (1 - now), (1 - beta).sqrt() * (1 - then) / (1 - now)
-    return t, torch.stack([clean, noisy, (beta * (1 - then) / (1 - now)).sqrt()], dim=1)
+    following = torch.cat([now[1:], now.new_ones(1)])
+    beta = 1 - now / following
+    clean, noisy = following.sqrt() * beta / (1 - now), (1 - beta).sqrt() * (1 - following) / (1 - now)
+    return t, torch.stack([clean, noisy, (beta * (1 - following) / (1 - now)).sqrt()], dim=1)
 
 
 def _rows(tensors: Iterable[Tensor]) -> Tensor:
@@ -138,7 +137,7 @@ def batched(priors: Sequence[Prior], steps: int = PRIOR_STEPS, seed: int = 0) ->
 
 
 class Sampler:
-    """Turns the experts' outputs into embeddings at the targets' own scale. Moves `priors` to `device`."""
+    """Turns the experts' outputs into embeddings at the scale of the stimuli's. Moves `priors` to `device`."""
 
     def __init__(
         self, priors: Priors, steps: int | None = None, seed: int = 0, device: torch.device | str = "cpu"
@@ -151,9 +150,9 @@ class Sampler:
             run = batched([priors[m] for m in names], PRIOR_STEPS if steps is None else steps, seed)
             self._groups[names] = graphed(run, torch.ones(len(names), 1, dim, device=device))
 
-    def __call__(self, embeddings: Vectors) -> Mapping[str, NDArray[np.float32]]:
+    def __call__(self, embeddings: Vectors) -> Vectors:
         """Each modality's (d,) or (n, d) to the same shape. Modalities that have no prior are left out."""
-        found: dict[str, NDArray[np.float32]] = {}
+        found: dict[str, np.ndarray] = {}
         for names, run in self._groups.items():
             conditions = torch.from_numpy(np.stack([embeddings[m] for m in names], dtype=np.float32))
             output = run(conditions.to(self._device).view(len(names), -1, conditions.shape[-1]))

@@ -34,7 +34,7 @@ class Hub:
         else:
             name, _, rest = path.removeprefix("/").partition("/resolve/")
             kind, commit = "file", rest.partition("/")[0]
-        commit = commit or self.heads.get(name)
+        commit = self.heads.get(name) if commit in (None, "main") else commit
         if name not in self.heads or commit not in self.commits:
             return 404, {"X-Error-Code": "RepoNotFound"}, b"{}"
         files = self.commits[commit]

@@ -14,6 +14,13 @@ import zmq
 from cogstream.stream.messages import Concepts, Dropped, Status, decode
 
 COGSTREAM = [sys.executable, "-m", "cogstream.tools"]
+# A `serve` that never drops trials as `overload`, however busy the machine and however fast the replay.
+PATIENT = [
+    sys.executable,
+    "-c",
+    "from cogstream.tools import cli; from cogstream.tools.serving import loop;"
+    "  loop.OVERLOAD_SECONDS = 1e9; cli.main()",
+]
 
 
 def free_port():
@@ -58,10 +65,10 @@ def decoded(*arguments):
 
 
 @contextmanager
-def started(*arguments, **options):
+def started(*arguments, program=COGSTREAM, **options):
     """A command in the background, stopped with SIGTERM at the end. `process.log()` is what it has printed."""
     with tempfile.NamedTemporaryFile("a") as output:
-        process = subprocess.Popen([*COGSTREAM, *map(str, arguments)], stdout=output, stderr=output, **options)
+        process = subprocess.Popen([*program, *map(str, arguments)], stdout=output, stderr=output, **options)
 
         def log():
             with open(output.name) as file:  # noqa: PTH123
@@ -125,6 +132,7 @@ def listening(endpoint):
 def serving(model, name, *options, endpoint=None):
     """`serve` for the stream `name`, once it waits for it. Yields the process and an inbox."""
     endpoint = endpoint or free_endpoint()
-    with listening(endpoint) as inbox, started("serve", model, "--eeg", name, "--bind", endpoint, *options) as process:
+    command = "serve", model, "--eeg", name, "--bind", endpoint, *options
+    with listening(endpoint) as inbox, started(*command, program=PATIENT) as process:
         inbox.until(lambda message: message.state != "loading")
         yield process, inbox

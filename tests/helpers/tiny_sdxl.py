@@ -4,12 +4,15 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+import diffusers
 import torch
+import transformers as hf
 from safetensors.torch import save_file
 
-from cogstream.decoder.pictures.repositories import ADAPTER_FILE
-from cogstream.tools.bench.random_sdxl import TINY, random_adapter, random_pipeline
+from cogstream.decoder.pictures.settings import ADAPTER_FILE
+from cogstream.tools.bench.pictures import Sizes, random_adapter, random_pipeline
 
+TINY = Sizes(8, (8, 16, 32), (1, 2, 4), (1, 1, 1), 4, 4, (8, 8, 8, 8), (16, 24), 32)
 DIM, SIZE = TINY.embedding, TINY.latent * 8
 SCHEDULER_WARNING = "__array__ implementation doesn't accept a copy"  # diffusers calls np.array on a tensor
 
@@ -27,7 +30,15 @@ def save(folder: Path, dim: int = DIM) -> Folders:
     torch.manual_seed(0)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", SCHEDULER_WARNING)
-        pipeline = random_pipeline(TINY)
+        parts = random_pipeline(TINY, torch.device("cpu"), torch.float32).components
+    tokenizer = hf.CLIPTokenizer({"<|startoftext|>": 0, "!": 1, "<|endoftext|>": 2}, model_max_length=77)
+    small = {"vocab_size": 3, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
+    first, second = (
+        hf.CLIPTextConfig(hidden_size=width, projection_dim=width, bos_token_id=0, eos_token_id=2, **small)
+        for width in TINY.texts
+    )
+    parts |= {"text_encoder": hf.CLIPTextModel(first), "text_encoder_2": hf.CLIPTextModelWithProjection(second)}
+    pipeline = diffusers.StableDiffusionXLPipeline(**parts | {"tokenizer": tokenizer, "tokenizer_2": tokenizer})
     pipeline.save_pretrained(folder / "sdxl", variant="fp16")
     file = folder / "adapter" / ADAPTER_FILE
     file.parent.mkdir(parents=True)

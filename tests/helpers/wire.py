@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import pytest
 from live import COGSTREAM, free_endpoint, listening
@@ -95,7 +96,8 @@ def process(*command, **options):
 def serving_here(model, eeg, *, bind=None, **options):
     """What `cogstream serve` runs, in a thread, which spares its imports. Yields an inbox once it has loaded."""
     bind, stop = bind or free_endpoint(), threading.Event()
-    with listening(bind) as inbox, ThreadPoolExecutor(1) as thread:
+    patient = patch("cogstream.tools.serving.loop.OVERLOAD_SECONDS", 1e9)  # however busy the machine is
+    with patient, listening(bind) as inbox, ThreadPoolExecutor(1) as thread:
         server = thread.submit(serve, model, eeg=eeg, bind=bind, stop=stop, **options)
         try:
             inbox.until(lambda message: message.state != "loading")
@@ -105,11 +107,12 @@ def serving_here(model, eeg, *, bind=None, **options):
             server.result()
 
 
-def replay_here(recording, name, speed):
+def replay_here(recording, name, speed, **options):
     """Start a replay in a thread, which waits for its consumer and ends with the recording."""
-    threading.Thread(
-        target=replay, args=([[recording]], name), kwargs={"speed": speed, "wait": True}, daemon=True
-    ).start()
+    options = {"speed": speed, "wait": True} | options
+    thread = threading.Thread(target=replay, args=([[recording]], name), kwargs=options, daemon=True)
+    thread.start()
+    return thread
 
 
 @contextmanager
@@ -121,6 +124,14 @@ def dashboard(endpoint, *options):
         yield url
         child.terminate()
         assert (child.wait(15), child.stderr.read()) == (0, "")
+
+
+def dashboard_here(endpoint, pictures=(), port=0, **access):
+    """What `cogstream dashboard` runs, in a thread. As a context, it yields the address."""
+    from cogstream.tools.dashboard.board import Board
+    from cogstream.tools.dashboard.site import Access, hosting
+
+    return hosting(Board(endpoint, time.monotonic(), pictures), Access(**access), port, browser=False)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import json
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -15,12 +16,14 @@ from live import decoded, free_endpoint, free_port, invoke
 from PIL import Image
 from playwright.sync_api import expect
 from tiny_targets import VISION, tiny_dinov2
-from wire import answer, browser_page, eventually, generated, status
+from wire import browser_page, eventually
 
 from cogstream.stream.errors import InputError
-from cogstream.tools import demo_data, fetching
-from cogstream.tools.demo import DemoSettings, _Director
-from cogstream.tools.demo_data import CHOICES, CONFIDENCE, prepared, train_once
+from cogstream.stream.readers import read_recordings
+from cogstream.stream.recorder import Recorder
+from cogstream.stream.signal import Block
+from cogstream.tools import demo, fetching
+from cogstream.tools.demo import CHOICES, CONFIDENCE, prepared
 
 pytestmark = pytest.mark.filterwarnings(f"ignore:{tiny_sdxl.SCHEDULER_WARNING}")
 
@@ -29,10 +32,9 @@ pytestmark = pytest.mark.filterwarnings(f"ignore:{tiny_sdxl.SCHEDULER_WARNING}")
 def tiny(tmp_path_factory):
     cache = tmp_path_factory.mktemp("demo")
     backbone, generator = str(tiny_dinov2(cache / "backbone")), tiny_sdxl.save(cache, VISION["hidden_size"])
-    files = prepared(backbone, cache / "cogstream")
-    train_once(files)
-    test = files.model, files.recording, "--gallery", files.gallery
-    return SimpleNamespace(cache=cache, backbone=backbone, generator=generator, files=files, test=test)
+    folder = prepared(backbone, cache / "cogstream")
+    test = folder / demo.MODEL, folder / demo.RECORDING, "--gallery", folder / demo.GALLERY
+    return SimpleNamespace(cache=cache, backbone=backbone, generator=generator, folder=folder, test=test)
 
 
 def is_listening(port):
@@ -40,49 +42,52 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def test_the_demo_shows_pictures_in_a_browser_ends_on_its_result_and_leaves_no_process(tiny, monkeypatch):
+def test_the_demo_ends_on_its_whole_result_and_never_claims_to_have_ended_before(tiny, monkeypatch):
+    """The recording is cut to three trials, so that it loops."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tiny.cache))
-    port = free_port()
-    options = "--no-browser", "--port", port, "--bind", free_endpoint(), "--seconds", 1, "--backbone", tiny.backbone
+    (recording,), running, port = read_recordings(tiny.folder / demo.RECORDING), demo._running, free_port()
+    with closing(Recorder(short := tiny.cache / "short.vhdr")) as recorder:
+        recorder.begin(recording.header)
+        recorder.write(Block(recording.read(0, 450), recording.events[:3]))
+    monkeypatch.setattr(demo, "RECORDING", short)
+    monkeypatch.setattr(demo, "_running", lambda *words: running(*words, *["--speed=4"] * (words[0] == "replay")))
+    options = "demo", "--no-browser", "--port", port, "--bind", free_endpoint(), "--backbone", tiny.backbone
     with browser_page() as page, ThreadPoolExecutor(1) as thread:
-        others = set(psutil.Process().children())
-        demo = thread.submit(invoke, "demo", *options, "--generate", *tiny.generator.options)
-        eventually(lambda: demo.done() or is_listening(port), 60)
-        page.goto(f"http://127.0.0.1:{port}/")
-        commands = set(psutil.Process().children()) - others
-        expect(page.locator(".generated > img")).to_have_js_property("naturalWidth", tiny_sdxl.SIZE, timeout=120_000)
-        workers = [child for command in commands if command.is_running() for child in command.children()]
-        output = demo.result(60)
-        assert len(commands) == 3 and not psutil.wait_procs([*commands, *workers], timeout=10)[1]
 
-        result = re.search(r"^Result: top-1 .* simulated single trials\.$", output, re.MULTILINE)[0]
+        def start(*more):
+            others, future = set(psutil.Process().children()), thread.submit(invoke, *options, *more)
+            eventually(lambda: future.done() or is_listening(port), 60)
+            page.goto(f"http://127.0.0.1:{port}/")
+            expect(page.locator("#main")).to_be_visible()
+            return future, eventually(lambda: len(new := set(psutil.Process().children()) - others) == 2 and new)
+
+        future, commands = start("--seconds", "inf")
+        next(command for command in commands if "serve" in eventually(command.cmdline)).kill()
+        with pytest.raises(InputError, match="`cogstream serve` stopped"):
+            future.result(60)
+        expect(page.locator("#state")).to_have_text("offline")
+
+        future, commands = start("--seconds", 2)
+        page.route("**/state", lambda route: route.abort())
+        expect(page.locator("#state")).to_have_text("offline")
+        page.unroute("**/state")
+        expect(page.locator("#notice")).to_contain_text("The demo has ended", timeout=120_000)
+        output = future.result(60)
+        assert not any(command.is_running() for command in commands)
+        result = re.search(r"^Result: top-1 .* over (\d+) simulated single trials?.*$", output, re.MULTILINE)
+        assert int(result[1]) >= len(re.findall(r"^trial \d+: .* -> ", output, re.MULTILINE)) > 0
         assert output.splitlines()[-1].startswith("Next, ")
-        expect(page.locator("#notice")).to_contain_text(f"The demo has ended{result}")
-        expect(page.locator("#notice")).to_contain_text("cogstream doctor")
+        expect(page.locator("#notice")).to_contain_text(result[0])
         expect(page.locator("#warnings")).not_to_contain_text("--images")
-        expect(page.locator("#strip li").first).to_be_visible()
-
-
-@pytest.mark.parametrize(("generate", "opening"), [(False, answer()), (True, generated())])
-def test_the_timer_does_not_run_while_weights_load(generate, opening):
-    server = Mock()
-    director = _Director(DemoSettings("", 0, generate, [], []), server, [])
-    for message in (None, status("loading"), answer() if generate else status()):
-        assert not director.is_over(message)
-    server.process.terminate.assert_not_called()
-    assert not director.is_over(opening)
-    server.process.terminate.assert_called_once()
-    assert director.is_over(status("stopped"))
 
 
 def test_all_weights_are_fetched_before_any_work(monkeypatch):
-    monkeypatch.setattr(fetching, "fetch_for_demo", Mock(side_effect=InputError("no internet")))
-    monkeypatch.setattr(demo_data, "prepared", lambda _: pytest.fail("work began"))
-    monkeypatch.setattr("cogstream.stream.lsl.confine_discovery", lambda: None)
+    monkeypatch.setattr(fetching, "fetch", Mock(side_effect=InputError("no internet")))
+    monkeypatch.setattr(demo, "prepared", lambda _: pytest.fail("work began"))
     with pytest.raises(InputError, match="no internet"):
-        invoke("demo", "--generate", "--sdxl", "mine", "--bind", free_endpoint())
-    backbone, pictures = fetching.fetch_for_demo.call_args.args
-    assert (backbone, pictures.sdxl) == (None, "mine")
+        invoke("demo", "--generate", "--sdxl", "lab/mine", "--bind", free_endpoint())
+    names = [download.name for download in fetching.fetch.call_args.args[0]]
+    assert names[:1] == ["laion/CLIP-ViT-H-14-laion2B-s32B-b79K"] and "lab/mine" in names
 
 
 def test_each_round_ends_in_a_question_and_the_first_is_decided_rightly(tiny):
@@ -100,11 +105,11 @@ def pixels(path):
 
 def test_evaluate_makes_and_scores_a_picture_for_every_stimulus(tiny, tmp_path):
     made = tmp_path / "made"
-    pictures = "--pictures", made, "--images", tiny.files.pictures, "--networks", tmp_path, "--steps", 1
+    pictures = "--pictures", made, "--images", (tiny.folder / "pictures"), "--networks", tmp_path, "--steps", 1
     result = json.loads(
         invoke("evaluate", *tiny.test, "--events", "[123]", *pictures, *tiny.generator.options, "--json")
     )
-    pairs = [(made / f"stimulus-{shown.stem:0>5}.png", shown) for shown in tiny.files.pictures.glob("[123].jpg")]
+    pairs = [(made / f"stimulus-{shown.stem:0>5}.png", shown) for shown in (tiny.folder / "pictures").glob("[123].jpg")]
     correlations = [np.corrcoef(pixels(ours), pixels(shown))[0, 1] for ours, shown in pairs]
     assert result["pictures"]["PixCorr"] == pytest.approx(np.mean(correlations), abs=5e-4)
     assert "not scored" in result["pictures"]["CLIP"]

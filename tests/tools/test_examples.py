@@ -1,8 +1,11 @@
+import os
 import re
 import runpy
 import shutil
+import subprocess
 import sys
 import uuid
+from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
@@ -11,11 +14,10 @@ from scripted import Participant, as_raw
 from wire import ANY_PORT, answer, drop, need, process, repeating, status
 
 from cogstream.stream.lsl import library
-from cogstream.stream.lsl.answers import AnswerOutlet
+from cogstream.stream.lsl.answers import ANSWERS_TYPE, AnswerOutlet
 from cogstream.stream.markers import parse
 from cogstream.stream.publisher import publishing
 from cogstream.stream.sockets import make_keys
-from cogstream.stream.sources import ANSWERS_TYPE
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -82,12 +84,26 @@ def test_an_own_pyriemann_model_is_served_live(runs):
     name = stream_name()
     with (
         process(sys.executable, EXAMPLES / "own_expert.py", runs[0], name, free_endpoint()) as child,
-        started("replay", runs[1], "--name", name, "--wait", "--speed", 5),
+        started("replay", runs[1], "--name", name, "--wait", "--speed", 10),
     ):
         shares, *lines = (child.stdout.readline() for _ in range(41))
     assert "Pipeline" in shares and n_right(lines) > 30
 
 
-@pytest.mark.parametrize("script", ["own_loop.py", "own_expert.py"])
-def test_they_are_short(script):
-    assert len((EXAMPLES / script).read_text("utf-8").splitlines()) < 30
+@pytest.mark.parametrize("locked", [False, True])
+def test_pyzmq_alone_is_enough_to_subscribe(locked, tmp_path):
+    pyzmq, packages = distribution("pyzmq"), tmp_path / "packages"
+    packages.mkdir()
+    for name in {file.parts[0] for file in pyzmq.files}:
+        (packages / name).symlink_to(pyzmq.locate_file(name))
+    python, environment = [sys.executable, "-S"], os.environ | {"PYTHONPATH": str(packages)}  # -S: no site-packages
+    assert subprocess.run([*python, "-c", "import numpy"], env=environment, capture_output=True).returncode == 1
+    make_keys(tmp_path / "keys")
+    keys = [tmp_path / "keys"] if locked else []
+    with (
+        publishing(ANY_PORT, *keys) as publisher,
+        repeating(publisher, status(), answer(1, rank=2, final=False), answer(1), drop(2)),
+        process(*python, EXAMPLES / "subscribe_pyzmq.py", publisher.endpoint, *keys, env=environment) as child,
+    ):
+        lines = {child.stdout.readline().strip() for _ in range(4)}
+    assert lines == {"trial 1: 'cat', p = 0.5", "trial 2: dropped (gap)"}

@@ -1,5 +1,6 @@
 """Downloads, by the hub's real client from a stand-in on loopback."""
 
+import os
 import shutil
 import socket
 from pathlib import Path
@@ -15,15 +16,14 @@ from live import invoke
 from cogstream.decoder.pictures.prior import Priors
 from cogstream.decoder.pictures.renderer import Renderer
 from cogstream.decoder.pictures.settings import DECODERS, IP_ADAPTER, SDXL, PictureSettings
-from cogstream.decoder.runtime import weights as downloads
-from cogstream.decoder.runtime import weights as hub_module
+from cogstream.decoder.runtime import weights
 from cogstream.decoder.runtime.weights import Repository
 from cogstream.decoder.stimuli import Provenance, same_space
 from cogstream.stream.errors import InputError
 from cogstream.tools.doctor.machine import check_weights
-from cogstream.tools.fetching import fetch_for_demo
+from cogstream.tools.fetching import Needs, demo_embedding
 from cogstream.train.simulation.drawings import draw_pictures
-from cogstream.train.targets import DEFAULT, embed_pictures, embedder
+from cogstream.train.targets import DEFAULT, embed_pictures, embedder, networks
 from cogstream.train.targets.sources import CAPTIONER, DEPTH_MODEL
 
 pytestmark = pytest.mark.filterwarnings(f"ignore:{tiny_sdxl.SCHEDULER_WARNING}")
@@ -63,6 +63,10 @@ def publish_generator(hub, local, sdxl=None, unused=UNUSED_BY_SDXL):
     hub.publish(IP_ADAPTER, local.adapter, ["models/image_encoder/model.safetensors"])
 
 
+def fetch_for_demo(backbone, pictures):
+    Needs(embedding=[demo_embedding(backbone)], pictures=pictures, on_gpu=False).fetch()
+
+
 def render():
     priors = Priors("direct", {"image": tiny_sdxl.DIM})
     renderer = Renderer(SimpleNamespace(priors=priors, sources={"image": DEFAULT}), PictureSettings(steps=1))
@@ -71,18 +75,18 @@ def render():
 
 def test_sizes_come_first_and_only_the_files_that_are_used_follow(hub, local, monkeypatch):
     said = []
-    monkeypatch.setattr(downloads, "size_text", str)
-    monkeypatch.setattr(downloads.log, "info", lambda text, *args: said.append((text % args, len(hub.downloaded))))
+    monkeypatch.setattr(weights, "size_text", str)
+    monkeypatch.setattr(weights.log, "info", lambda text, *args: said.append((text % args, len(hub.downloaded))))
     hub.publish("lab/dino", local.dino, ["pytorch_model.bin", "onnx/config.json", "README.md"])
     publish_generator(hub, local)
 
     fetch_for_demo("lab/dino", PictureSettings())
 
     used = [file for folder in (local.dino, local.sdxl, local.adapter) for file in folder.rglob("*") if file.is_file()]
-    cached = [file for file in hub_module.hub_cache().glob("*/snapshots/**/*") if file.is_file()]
+    cached = [file for file in weights.caches()["huggingface"].glob("*/snapshots/**/*") if file.is_file()]
     assert sorted(file.name for file in cached) == sorted(file.name for file in used)
     ((text, downloaded_before),) = said
-    assert downloaded_before == 0 and text.startswith(f"Downloading {downloads.size_of(used)},")
+    assert downloaded_before == 0 and text.startswith(f"Downloading {weights.size_of(used)},")
     assert all(name in text for name in ("lab/dino", SDXL, IP_ADAPTER))
 
 
@@ -126,16 +130,16 @@ def test_a_checkpoint_with_no_half_precision_variant_is_read_in_full(hub, local,
 
 
 def test_behind_a_firewall_missing_weights_fail_with_the_way_to_carry_them(firewall, tmp_path, monkeypatch):
-    monkeypatch.setattr(downloads, "PATIENCE", 0.1)
+    monkeypatch.setattr(weights, "TIMEOUT_SECONDS", 0.1)
     use_machine(monkeypatch, tmp_path, firewall)
-    with pytest.raises(InputError, match=r"lab/dino .*no answer in.*fetch --from DIR") as raised:
+    with pytest.raises(InputError, match=r"lab/dino .*Timeout.*fetch --from DIR") as raised:
         fetch_for_demo("lab/dino", PictureSettings(decoder="tiny"))
-    assert "fetch embed --backbone transformers:lab/dino --modalities image,layout --to DIR" in str(raised.value)
+    assert "fetch embed --backbone lab/dino --modalities image,layout --to DIR" in str(raised.value)
     assert "fetch generate --decoder tiny --to DIR" in str(raised.value)
 
 
 def test_a_missing_captioner_is_found_before_any_picture_is_embedded(hub, local, tmp_path, monkeypatch):
-    monkeypatch.setattr(embedder, "load_backbone", lambda *_: pytest.fail("The work began."))
+    monkeypatch.setattr(networks, "load_backbone", lambda *_: pytest.fail("The work began."))
     hub.publish("lab/clip", tiny.tiny_transformers_clip(tmp_path / "clip"))
     hub.publish(DEPTH_MODEL, local.dino)
     with pytest.raises(InputError, match=f"{CAPTIONER} is not on this machine"):
@@ -159,9 +163,43 @@ def test_a_gallery_is_made_at_the_revision_of_its_model(hub, local, tmp_path, mo
 
 
 def test_a_pinned_repository_ignores_later_commits(hub, local, monkeypatch):
-    monkeypatch.setitem(hub_module.PINNED, "lab/dino", pinned := hub.publish("lab/dino", local.dino))
+    monkeypatch.setitem(weights.PINNED, "lab/dino", pinned := hub.publish("lab/dino", local.dino))
     hub.publish("lab/dino", local.dino)
     assert Repository("lab/dino", "embed", (("config.json",),)).folder().name == pinned
+
+
+def test_of_two_cached_commits_the_newer_is_used(hub, local):
+    commits = [hub.publish("lab/dino", local.dino) for _ in range(2)]
+    for age, commit in zip((2000, 1000), commits, strict=True):
+        folder = Repository("lab/dino", "embed", (("config.json",),), revision=commit).folder()
+        os.utime(folder, (folder.stat().st_mtime - age,) * 2)
+    assert Repository("lab/dino", "embed", (("config.json",),)).folder().name == commits[1]
+
+
+def test_a_file_that_was_cut_short_on_the_way_never_replaces_a_good_one(hub, local, tmp_path):
+    hub.publish("lab/dino", local.dino)
+    invoke("fetch", "embed", "--backbone", "lab/dino", "--to", stick := tmp_path / "stick")
+    (cached,), (carried,) = (tmp_path / "online").rglob("model.safetensors"), stick.rglob("model.safetensors")
+    whole = cached.read_bytes()
+    carried.write_bytes(whole[:100])
+    with pytest.raises(InputError, match=r"model\.safetensors is missing or cut short"):
+        invoke("fetch", "--from", stick)
+    (stick / "sizes.json").unlink()
+    invoke("fetch", "--from", stick)
+    assert cached.read_bytes() == whole
+    invoke("fetch", "embed", "--backbone", "lab/dino", "--to", stick)
+    cached.write_bytes(whole[:100])
+    invoke("fetch", "--from", stick)
+    assert cached.read_bytes() == whole
+
+
+def test_a_checkpoint_that_does_not_load_is_not_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
+    (served := tmp_path / "alexnet.pth").write_bytes(b"PK cut short")
+    checkpoint = weights.Checkpoint(served.as_uri(), "scores")
+    with pytest.raises(InputError, match="cannot be downloaded"):
+        checkpoint.file()
+    assert not checkpoint.cached_files()
 
 
 def test_a_stopped_download_is_not_whole_and_goes_on(hub, tmp_path):
@@ -188,13 +226,11 @@ def test_an_open_clip_model_on_the_hub_equals_its_folder(hub, local, tmp_path):
     assert len(hub.downloaded) == 2 and np.array_equal(from_hub, from_folder)
 
 
-def test_a_full_disk_and_other_mistakes_are_named_before_any_download(hub, local, tmp_path, monkeypatch):
+def test_mistakes_are_named_before_any_download(hub, local, tmp_path, monkeypatch):
     publish_generator(hub, local)
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     for arguments, message in {
         (): "Say what the weights are for",
         ("--from", tmp_path): "holds no weights",
-        ("generate", "--decoder", "own"): "Make room",
         ("generate", "--sdxl", IP_ADAPTER): "has no model_index.json",
         ("generate", "--sdxl", "not/a/folder"): "neither a file, a folder nor a hub id",
     }.items():

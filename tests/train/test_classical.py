@@ -7,18 +7,8 @@ import pytest
 from scripted import Participant
 
 from cogstream.stream.errors import InputError
-from cogstream.tools.bench.accuracy import comparison, peers
-from cogstream.tools.bench.accuracy.runs import read_sessions
-from cogstream.tools.bench.accuracy.splits import WITHIN_A_DAY, splits_of
 from cogstream.train import evaluate, fit
 from cogstream.train.evaluation.baseline import shrinkage_lda
-
-
-@pytest.mark.parametrize("name", ["faces-houses", "oddball"])
-def test_the_default_is_no_worse_than_the_classical_methods(name, data, monkeypatch):
-    monkeypatch.delitem(peers.PEERS, "EEGNet")
-    split = next(splits_of(read_sessions(data / name), WITHIN_A_DAY, 720))
-    assert comparison.measure(WITHIN_A_DAY, 720, [split], {}).lead > -0.02
 
 
 def test_hundreds_of_classes_are_told_apart_as_well_as_by_lda():

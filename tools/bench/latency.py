@@ -1,96 +1,102 @@
-"""From the last sample pushed to the answer received, over real LSL and ZeroMQ."""
+"""From the last sample pushed to the answer received, over real LSL and ZeroMQ: `serve` beside the stock pipeline.
+
+The stock pipeline is the paper's system from ordinary parts at their best settings: mne-lsl's epochs, MNE's resampling
+and the eager experts. It runs as `python -m cogstream.tools.bench.latency MODEL STREAM ENDPOINT`.
+"""
 
 import math
 import statistics
+import sys
+import time
 from collections.abc import Iterator
-from dataclasses import replace
-from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
 
+import mne
 import numpy as np
+import torch
+from mne_lsl.stream import EpochsStream, StreamLSL
 
-from cogstream.stream.messages import Concepts
+from cogstream.decoder.model import Model
+from cogstream.stream.messages import Candidate, Concepts
+from cogstream.stream.publisher import publishing
+from cogstream.tools.bench.compute import StockExperts
 from cogstream.tools.bench.load import GALLERY, Load
-from cogstream.tools.bench.models import random_model, trained_model
-from cogstream.tools.bench.rig import Entry, run, serve_command, stock_command
-from cogstream.tools.bench.timing import Row
-from cogstream.tools.bench.trace import Timeline
+from cogstream.tools.bench.models import random_model
+from cogstream.tools.bench.rig import COGSTREAM, Command, latencies
+from cogstream.tools.bench.table import Row, interleaved
+from cogstream.tools.threads import answering_threads
 
-LARGE_GALLERY = 16_540  # THINGS-EEG2's training images
-_UNCHANGED = 1.1  # two servers that do the same differ by up to this factor
-_TURN = 10.0  # seconds
+LARGE_GALLERY = 16_540  # THINGS-EEG2's training pictures
 
 
-def bench_latency(seconds: float) -> Iterator[Row]:
-    """`live` pools repetitions. The stock pipeline and `--learn` do not, so nor does what is compared with them."""
-    if find_spec("mne_lsl") is None:
-        raise ModuleNotFoundError(name="mne-lsl")
-    serve, unpooled, learn = serve_command(), serve_command("--pool", 0), serve_command("--learn")
-    load = repeated_stimuli(seconds)
-    longer = replace(load, turns=2 * load.turns)  # `--learn` puts no refit to use in its first 100 trials
-    varied = replace(longer, shown=GALLERY)
-    for_paper = random_model("paper", load)
-    for_classes, for_pictures = trained_model(load, pictures=False), trained_model(load, pictures=True)
-    stock, paper, live, large, *trained = run(
-        Entry(for_paper, stock_command, load),
-        Entry(for_paper, unpooled, load),
-        Entry(random_model("live", load), serve, load),
-        Entry(random_model("live", load, LARGE_GALLERY), serve, load),
-        Entry(for_classes, serve, longer),
-        Entry(for_classes, learn, longer),
-        Entry(for_pictures, unpooled, varied),
-        Entry(for_pictures, learn, varied),
-    )
-    baseline = stock.latencies()
-    yield Row.from_samples("last sample → answer, `paper`", baseline, paper.latencies(), target=6)
-    yield Row("  its scores' largest difference from stock's", None, difference(stock, paper), "%", limit=2)
-    yield Row.from_samples("last sample → answer, `live`, pooling", baseline, live.latencies(), target=20)
-    yield Row("  its share of a core", stock.cpu, live.cpu, "%", limit=8)
-    yield Row.from_samples(f"  with a gallery of {LARGE_GALLERY:,}", baseline, large.latencies())
-    yield Row(
-        f"  that over its time with {GALLERY}", None, _slowdown(large.latencies(), live.latencies()), "×", limit=3
-    )
-    yield Row.from_samples("stimulus → first answer, `live`", stock.from_stimulus(), live.from_stimulus(), limit=315)
-    yield from _trained("class", baseline, *trained[:2])
-    yield from _trained("picture", baseline, *trained[2:])
-
-
-def bench_sizes(seconds: float) -> Iterator[Row]:
-    """`live` with one thing changed from the reference case at a time."""
-    usual = repeated_stimuli(seconds)
-    cases = [
-        *((f"{n} channels", replace(usual, n_channels=n), GALLERY) for n in (4, 63, 256)),
-        *((f"{rate} Hz", replace(usual, sfreq=rate, chunk=max(2, rate // 100)), GALLERY) for rate in (250, 5000)),
-        *((f"chunks of {size}", replace(usual, chunk=size), GALLERY) for size in (1, 100)),
-        *((f"a gallery of {size:,}", usual, size) for size in (2, 1854, 100_000)),
+def latency(device: torch.device, seconds: float) -> Iterator[Row]:
+    """Two stimuli come over and over, in turns of 10 s, so `live` pools every answer. The stock pipeline cannot."""
+    turns = math.ceil(seconds / 10)
+    load = Load(seconds / turns, turns, shown=2)
+    for_paper, pooling = random_model("paper", load), _serve("--device", device)
+    servers = [
+        (for_paper, stock_command),
+        (for_paper, _serve("--device", device, "--pool", 0)),
+        (random_model("live", load), pooling),
+        (random_model("live", load, LARGE_GALLERY), pooling),
     ]
-    for name, load, size in cases:
-        (trace,) = run(Entry(random_model("live", load, size), serve_command(), load))
-        yield Row.from_samples(f"`live`, {name} ({trace.cpu:.1f}% of a core)", None, trace.latencies())
+    stock, paper, live, large = (statistics.median(ms for ms, _ in each) for each in latencies(load, servers))
+    yield Row("last sample → answer, `live`", stock, live, target=25)
+    yield Row("last sample → answer, `paper`", stock, paper, target=3.9)
+    yield Row(f"`live`, a gallery of {LARGE_GALLERY:,} against one of {GALLERY}", live, large, target=1 / 3)
 
 
-def repeated_stimuli(seconds: float) -> Load:
-    """Two entries of the gallery, over and over: each answer is pooled, and checked against its marker."""
-    turns = math.ceil(seconds / _TURN)
-    return Load(seconds / turns, turns, shown=2)
+def _serve(*options: object) -> Command:
+    return lambda model, name, endpoint: [*COGSTREAM, "serve", model, "--eeg", name, "--bind", endpoint, *options]
 
 
-def difference(stock: Timeline, ours: Timeline) -> float:
-    """Between the scores of the top candidates, in percent of the largest."""
-    expected, found = (
-        np.array([[candidate.score for candidate in m.top] for m in trace.outcomes() if isinstance(m, Concepts)])
-        for trace in (stock, ours)
-    )
-    return float(100 * np.abs(found - expected).max() / np.abs(expected).max())
+def stock_command(model: Path, name: str, endpoint: str) -> list[object]:
+    """Python's arguments for the stock pipeline."""
+    return ["-m", "cogstream.tools.bench.latency", model, name, endpoint]
 
 
-def _trained(kind: str, baseline: list[float], frozen: Timeline, learning: Timeline) -> Iterator[Row]:
-    yield Row.from_samples(f"last sample → answer, a trained {kind} model", baseline, frozen.latencies(), target=20)
-    yield Row.from_samples(f"  with `--learn` (refits put to use: {learning.refits})", baseline, learning.latencies())
-    late = slice(2 * len(learning.latencies()) // 3, None)  # when the experts that it has added run too
-    slowdown = _slowdown(learning.latencies()[late], frozen.latencies()[late])
-    yield Row("  that over its time without, in the last third", None, slowdown, "×", limit=_UNCHANGED)
-    yield Row("  its share of a core with `--learn`", None, learning.cpu, "%", limit=10)
+def _run_stock(path: str, name: str, endpoint: str) -> None:
+    mne.set_log_level("ERROR")
+    model = Model.load(path)
+    experts, stimuli, contract = StockExperts(model, torch.device("cpu")), model.stimuli, model.contract
+    (window_ms,), tmin = contract.windows_ms, -contract.baseline_ms / 1000
+    blank = np.zeros((len(contract.ch_names), contract.n_times(window_ms)))
+
+    def time_with(threads: int) -> float:
+        with answering_threads(threads):
+            return interleaved(lambda: experts(blank), rounds=15)[0]
+
+    fastest = min({min(threads, torch.get_num_threads()) for threads in (1, 2, 4)}, key=time_with)
+    mne.filter.resample(np.zeros(100), 1, 4)  # its imports are not timed
+    with answering_threads(fastest), publishing(endpoint) as publisher:
+        for trial, (microvolts, info) in enumerate(_epochs(name, tmin, window_ms / 1000)):
+            epoch = mne.EpochsArray(microvolts[None].astype(float) * 1e-6, info, tmin=tmin, baseline=(None, 0))
+            scores = experts(epoch.resample(contract.sfreq).get_data(copy=False)[0, :, -blank.shape[1] :])
+            top = [
+                Candidate(stimuli.ids[k], stimuli.concepts[k], float(scores[k]), None) for k in np.argsort(-scores)[:5]
+            ]
+            empty: dict[str, Any] = {"marker": None, "tag": None, "experts": {}, "shortlist": [], "flags": []}
+            publisher.publish(
+                Concepts(trial=trial, onset=0, window_ms=window_ms, final=True, top=top, latency_ms=0, **empty)
+            )
 
 
-def _slowdown(latencies: list[float], usual: list[float]) -> float:
-    return statistics.median(latencies) / statistics.median(usual)
+def _epochs(name: str, tmin: float, tmax: float) -> Any:
+    """Polled by hand each millisecond, with the shortest buffers that hold an epoch: mne-lsl's quickest setting."""
+    eeg = StreamLSL(1.5, name=name).connect(acquisition_delay=None, timeout=30)
+    events = StreamLSL(20, name=f"{name}-markers").connect(acquisition_delay=None, timeout=30)
+    tmax += 0.5 / eeg.info["sfreq"]  # so that the sample at the window's end is in it, as in MNE
+    epochs = EpochsStream(eeg, 2, None, "event", event_stream=events, tmin=tmin, tmax=tmax, baseline=None, picks="all")
+    epochs.connect(acquisition_delay=None)
+    while True:
+        for stream in (events, eeg, epochs):
+            stream.acquire()
+        if epochs.n_new_epochs:
+            yield from ((epoch, eeg.info) for epoch in epochs.get_data(epochs.n_new_epochs))
+        else:
+            time.sleep(0.001)
+
+
+if __name__ == "__main__":
+    _run_stock(*sys.argv[1:])

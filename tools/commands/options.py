@@ -10,6 +10,8 @@ from cogstream.decoder.pictures.settings import IP_ADAPTER, PRIOR_STEPS, SDXL, S
 
 
 class SplitName(StrEnum):
+    """The splits of THINGS-EEG2."""
+
     train = "train"
     test = "test"
 
@@ -72,10 +74,8 @@ Every = Annotated[
 
 ENDPOINT = "tcp://127.0.0.1:5555"  # as in stream.messages, which is too slow to import for --help
 
-
-# MERGED: Options of the commands that run the prior or make pictures. Those that take a value default to None.
-
-Embeddings = Annotated[bool, Option("--embeddings", help="Publish the prior's output for every trial.")]
+# For the commands that make embeddings or pictures from the EEG.
+Embeddings = Annotated[bool, Option("--embeddings", help="Publish the diffusion prior's output for every trial.")]
 Generate = Annotated[bool, Option("--generate", help="Make pictures with SDXL-Turbo. Wants a GPU with 8 GB.")]
 Pictures = Annotated[Path | None, Option(metavar="DIR", help="Write a generated picture for each trial here.")]
 Sdxl = Annotated[str | None, Option(metavar="ID_OR_DIR", help=f"The generator. Default: {SDXL}.")]
@@ -98,9 +98,7 @@ RenderBind = Annotated[
     str | None, Option(metavar="ENDPOINT", help="Leave the pictures to `cogstream render`, which connects here.")
 ]
 
-
-# MERGED: Options of the commands that choose the networks behind the targets.
-
+# For the commands that embed pictures.
 _BACKBONE = (
     "open_clip:MODEL/TAG, a transformers vision model's hub id, or a folder with either. "
     "Default: open_clip:ViT-H-14/laion2b_s32b_b79k."
@@ -115,4 +113,5 @@ DepthModel = Annotated[str | None, Option(metavar="ID_OR_DIR", help="Default: Li
 
 
 def split_modalities(names: str | None) -> list[str] | None:
+    """The names in the value of `--modalities`."""
     return None if names is None else names.lower().replace(",", " ").split()

@@ -1,14 +1,11 @@
 // The electrodes: where they lie, which to fix and how, and the signal of each.
-import { byId, draw, h, svg } from "./dom.js";
-import { counted, curve, name, title } from "./parts.js";
+import { byId, counted, curve, draw, h, name, svg, title } from "./parts.js";
 
 const MICROVOLTS = 50; // from a trace's middle to its edge
 const LOUD_MAINS = 20; // µV
 const HEAD = "M-.17-1.13L0-1.36.17-1.13A1.14 1.14 0 1 1-.17-1.13Z";
 
-/** While the page is not `live`, the last known health is no longer true, so none is shown. */
-export function drawChannels(state, trace, live) {
-  const channels = live ? (state.status?.channels ?? []) : [];
+export function drawChannels(state, channels, trace) {
   const states = channels.map((channel) => [channel.name, channel.state]);
   draw(byId("health"), states, () => health(state, channels));
   const bad = channels.filter((channel) => channel.state !== "ok").length;

@@ -1,22 +1,21 @@
 // Accuracy, the question, repetitions, learning, and latency with drops. A panel that cannot fill is hidden.
-import { byId, draw, h } from "./dom.js";
-import { bar, count, counted, curve, name, percent, ranked, title } from "./parts.js";
-import { shownName } from "./stage.js";
+import { bar, byId, count, counted, curve, draw, h, name, ranked, title } from "./parts.js";
+import { shownName } from "./trials.js";
 
-const CHOICES = 3;
+const percent = (share) => `${(share * 100).toFixed(share > 0 && share < 0.001 ? 3 : 1)}%`;
 
 export function drawPanels(state, trial, question) {
-  const { score, since, status, pictures, latencies_ms } = state;
+  const { score, since, status, pictures, latencies_ms, totals } = state;
   draw(byId("accuracy"), [score, since, status?.simulated, status?.verdict], () => accuracy(state));
-  draw(byId("question"), [question, state.decided, pictures], () => question && asked(state, question));
+  draw(byId("question"), [question, state.decisions, status?.confidence, pictures], () => question && asked(state, question));
   draw(byId("evidence"), [status?.pooling, trial?.marker, trial?.evidence, pictures], () => repetitions(state, trial));
   draw(byId("learning"), status?.learning, () => status?.learning && learning(status.learning));
-  draw(byId("timing"), [latencies_ms, status?.latency_ms, status?.counts, status?.drops], () => status && timing(state));
+  draw(byId("timing"), [latencies_ms, status?.latency_ms, totals], () => (totals || latencies_ms.length) && timing(state));
 }
 
 function accuracy({ score, since, status }) {
   if (!score.trials && !since.before) return null;
-  const { trials, rates, majority, balanced, auc } = score;
+  const { trials, rates, majority, balanced, auc, unfamiliar } = score;
   const measure = (label, value, chance, format) =>
     h(
       value > chance ? "div.measure.hit" : "div.measure",
@@ -33,6 +32,7 @@ function accuracy({ score, since, status }) {
     rates.map((rate) => measure(`top-${rate.k}`, rate.accuracy, rate.chance, percent)),
     h(
       "div.notes",
+      unfamiliar && h("small.unanswered", `${count(unfamiliar)} had no answer. As in evaluate, their ranks count.`),
       majority && h("small", "Chance is always naming the commonest stimulus."),
       h("small.since", `Since ${since.words}, at ${clock}.`),
       since.before && h("small", `Before that: ${since.before}.`),
@@ -41,26 +41,22 @@ function accuracy({ score, since, status }) {
   ];
 }
 
-function asked(state, { decision, evidence, right }) {
-  const choices = decision.top.slice(0, CHOICES).map((choice) => ranked(state, choice));
-  if (right !== null) choices[0].classList.add(right ? "hit" : "miss");
-  const { ended, sure, cued, right: matched } = state.decided;
+function asked(state, { decision: { question, cue, trials, top, final, sure }, evidence, right }) {
+  const { attention, classes, confidence = null } = state.status ?? {};
+  const choices = top.slice(0, 3).map((choice) => ranked(state, choice, confidence));
+  const [tone, mark] = right === null ? ["", ""] : right ? [".hit", "✓ "] : [".miss", "✗ "];
+  if (tone) choices[0].className = tone.slice(1);
+  const verdict = sure ? [`${mark}Decided: `, name(top[0].concept)] : final ? "Closed undecided" : "Gathering evidence…";
+  const what = attention ? "Which one is attended to?" : `Which ${classes ? "class" : "picture"} is being repeated?`;
   return [
-    title(`Question ${decision.question}`, h("small", counted(decision.trials, "trial"))),
-    conclusion(decision, right),
+    title(`Question ${question}`, h("small", counted(trials, "trial"))),
+    h("small.asked", what, confidence && ` Decided at ${+(100 * confidence).toFixed(4)}%.`),
+    h("p.line.cue", cue === null ? "No cue" : ["Cue: ", name(top.find(({ id }) => id === cue)?.concept ?? cue)]),
+    h(`p.line.verdict${final ? tone : ".early"}`, verdict),
     h("ol.ranking", choices),
-    curve([0, ...evidence], 0, 1),
-    ended > 0 && h("small", `${sure} of ${ended} decided`, cued > 0 && `, ${matched} of ${cued} right`),
+    curve([0, ...evidence], 0, 1, confidence),
+    h("small.line", state.decisions),
   ];
-}
-
-function conclusion({ final, sure, top, cue }, right) {
-  if (!final) return h("p.verdict.early", "Gathering evidence…");
-  if (!sure) return h("p.verdict", "Closed undecided");
-  const choice = name(top[0].concept);
-  if (right === null) return h("p.verdict", "Decided: ", choice);
-  if (right) return h("p.verdict.hit", "✓ Decided: ", choice);
-  return h("p.verdict.miss", "✗ Decided: ", choice, ", but the cue was ", name(cue));
 }
 
 function repetitions(state, trial) {
@@ -74,8 +70,9 @@ function repetitions(state, trial) {
   };
   const rows = trial.evidence.map(row);
   return [
-    title("Repetitions", h("small", name(shownName(trial)))),
-    rows.length ? h("ol.ranking", rows) : h("p.empty", "Evidence is pooled when a gallery picture repeats"),
+    title("Repetitions"),
+    h("small.line", rows.length ? name(shownName(trial)) : "Evidence is pooled when a gallery picture repeats"),
+    h("ol.ranking", rows),
   ];
 }
 
@@ -87,20 +84,15 @@ function learning({ trials, refits, kept }) {
   ];
 }
 
-function timing({ latencies_ms, reasons, totals, status: { latency_ms, counts, drops } }) {
-  if (!counts.stimuli && !counts.ignored && !counts.dropped && !latency_ms) return null;
-  const { calibrating, stopped, ...lost } = drops; // those two are no faults
+function timing({ latencies_ms, reasons, totals, lost, status }) {
+  const { p50, p99 } = status?.latency_ms ?? {};
   const drop = ([reason, n]) =>
     h("p.fault.dropped", h("b", `${count(n)} dropped: `), `${reasons[reason].what} `, h("small", reasons[reason].fix));
   return [
-    latency_ms ? title("Latency", h("small", "last sample to answer")) : title("Trials"),
-    latency_ms && latency(latency_ms, latencies_ms),
+    p50 ? title("Latency", h("small", "last sample to answer")) : title("Trials"),
+    p50 && h("p.figure", h("b", `${p50.toFixed(1)} ms`), h("small", `median; p99 ${p99.toFixed(1)} ms`)),
+    p50 && curve(latencies_ms, 0, Math.max(...latencies_ms, 0.001)),
     h("small", totals),
     Object.entries(lost).map(drop),
   ];
-}
-
-function latency({ p50, p99 }, recent) {
-  const figures = [h("b", `${p50.toFixed(1)} ms`), h("small", `median; p99 ${p99.toFixed(1)} ms`)];
-  return [h("p.figure", figures), curve(recent, 0, Math.max(...recent, 0.001))];
 }

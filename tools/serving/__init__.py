@@ -1,1 +1,1 @@
-"""Decoding a live stream: the serving loop, and the processes beside it."""
+"""`serve`: its loop, and the worker processes that make embeddings and pictures beside it."""

@@ -1,4 +1,4 @@
-"""Which models make which modalities: from the user's options, or from the `sources` of a trained model."""
+"""What to embed, and with which networks: from the user's options and files, or from a trained model's `sources`."""
 
 import json
 import logging
@@ -7,15 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cogstream.decoder.runtime.tensors import read_metadata
-from cogstream.decoder.runtime.weights import Repository, fetch
+from cogstream.decoder.runtime.weights import Repository
 from cogstream.decoder.stimuli import Provenance
 from cogstream.stream.errors import InputError
-from cogstream.train.targets import layout
-from cogstream.train.targets.sources import CAPTIONER, DEFAULT, DEPTH_MODEL, Weights
+from cogstream.stream.markers import parse
+from cogstream.stream.pictures import Picture, file_key, read_table, read_text
+from cogstream.train.targets.networks import LAYOUT_RECIPE
+from cogstream.train.targets.sources import CAPTIONER, DEFAULT, DEPTH_MODEL, Weights, locate
 
 log = logging.getLogger(__name__)
 
 MODALITIES = ("image", "text", "depth", "layout")
+_LONGEST_WORD = 200  # characters. A longer line means that the file is no word list
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,129 +35,80 @@ class EmbedSettings:
 
 
 @dataclass(frozen=True)
-class EmbeddingPlan:
-    """One backbone's work. What is None takes its default."""
+class Recipe:
+    """One backbone's work: its `settings`, and the networks that those name."""
 
+    settings: EmbedSettings
     backbone: Weights
-    modalities: Sequence[str] | None
-    texts: Sequence[str] | None
-    captioner: Weights | None
-    depth_model: Weights | None
-    layer: int | None
+    captioner: Weights
+    depth_model: Weights
 
-    def wanted(self, has_text_tower: bool) -> Sequence[str]:
-        """The modalities to make. Without a text tower the default is image, layout, and what other options ask for."""
-        if self.modalities:
-            return self.modalities
-        wanted = {"image", "layout"}
-        if has_text_tower or self.texts or self.captioner:
-            wanted.add("text")
-        if has_text_tower or self.depth_model:
-            wanted.add("depth")
-        return [modality for modality in MODALITIES if modality in wanted]
-
-    @property
-    def captioner_or_default(self) -> Weights:
-        return self.captioner or Weights("transformers", CAPTIONER)
-
-    @property
-    def depth_model_or_default(self) -> Weights:
-        return self.depth_model or Weights("transformers", DEPTH_MODEL)
+    def modalities(self, has_text_tower: bool) -> Sequence[str]:
+        """What to make. Without a text tower the default is image, layout, and what other options ask for."""
+        given = self.settings
+        unwanted = {"text": not (given.texts or given.captioner), "depth": not given.depth_model}
+        return given.modalities or [name for name in MODALITIES if has_text_tower or not unwanted.get(name)]
 
     def downloads(self) -> list[Repository]:
         """What it needs from the hub, as far as can be told before the backbone is here."""
-        has_text_tower = bool(self.backbone.has_text_tower())
-        wanted = self.wanted(has_text_tower)
+        has_text_tower, given = self.backbone.has_text_tower(), self.settings
         needs_tokenizer = {self.backbone: has_text_tower}
-        if "depth" in wanted:
-            needs_tokenizer[self.depth_model_or_default] = False
-        if "text" in wanted and has_text_tower and not self.texts:
-            needs_tokenizer[self.captioner_or_default] = True
-        use = self._fetch_arguments()
-        return [
-            weights.repository(use, tokenizer=needs) for weights, needs in needs_tokenizer.items() if not weights.folder
-        ]
-
-    def _fetch_arguments(self) -> str:
-        if self.backbone.revision:
-            return "embed --like MODEL"
+        if "depth" in self.modalities(has_text_tower):
+            needs_tokenizer[self.depth_model] = False
+        if "text" in self.modalities(has_text_tower) and has_text_tower and not given.texts:
+            needs_tokenizer[self.captioner] = True
         options = {
-            "--backbone": self.backbone.name if self.backbone.name != DEFAULT and not self.backbone.folder else None,
-            "--modalities": self.modalities and ",".join(self.modalities),
-            "--captioner": self.captioner and self.captioner.place,
-            "--depth-model": self.depth_model and self.depth_model.place,
+            "--like": given.like,
+            "--backbone": given.backbone,
+            "--modalities": ",".join(given.modalities or ()),
+            "--captioner": given.captioner,
+            "--depth-model": given.depth_model,
         }
-        return " ".join(["embed", *(f"{option} {value}" for option, value in options.items() if value)])
+        use = " ".join(["embed", *(f"{option} {value}" for option, value in options.items() if value)])
+        return [each.repository(use, tokenizer=needs) for each, needs in needs_tokenizer.items() if not each.folder]
 
 
-def fetch_weights(recipes: Sequence[EmbeddingPlan]) -> None:
-    """In two rounds: a backbone that turns out to have a text tower brings the captioner and the depth model."""
-    for _ in range(2):
-        fetch(download for recipe in recipes for download in recipe.downloads())
-
-
-def plan(settings: EmbedSettings) -> list[EmbeddingPlan]:
+def plan(settings: EmbedSettings) -> list[Recipe]:
     """One recipe, or with `like` one for each backbone of that model."""
     modalities = settings.modalities
     if modalities is not None and (not modalities or set(modalities) - set(MODALITIES)):
         raise InputError(f"Cannot make the modalities {','.join(modalities)!r}. Choose from {', '.join(MODALITIES)}.")
     if settings.texts and settings.captioner:
         raise InputError("Give --captions or --captioner, not both.")
-    captioner, depth_model = _find(settings.captioner), _find(settings.depth_model)
-
-    def recipe(backbone: Weights, modalities: Sequence[str] | None) -> EmbeddingPlan:
-        return EmbeddingPlan(backbone, modalities, settings.texts, captioner, depth_model, settings.layer)
-
     if settings.like is None:
-        return [recipe(Weights.find(settings.backbone or DEFAULT), modalities)]
-    by_backbone: dict[str, dict[str, Provenance]] = {}
-    for modality, source in _read_sources(Path(settings.like), modalities).items():
-        by_backbone.setdefault(source.backbone, {})[modality] = source
-    recipes = []
-    for name, sources in by_backbone.items():
-        details = {key: value for source in sources.values() for key, value in source.details.items()}
+        return [_recipe(settings, Weights.find(settings.backbone or DEFAULT), {})]
+    sources, recipes = _read_sources(Path(settings.like), modalities), []
+    for name in dict.fromkeys(source.backbone for source in sources.values()):
+        own = [modality for modality in sources if sources[modality].backbone == name]
+        details = {key: value for modality in own for key, value in sources[modality].details.items()}
+        if "captions" in details and not (settings.texts or settings.captioner):
+            raise InputError("The model learnt captions from a file. Give --captions, --captioner or --modalities.")
+        layer = _layer_of(details, settings.layer) if "layout" in own else settings.layer
         backbone = locate(Provenance(name, details), settings.backbone)
-        recipes.append(_fill_in(recipe(backbone, list(sources)), details))
+        recipes.append(_recipe(replace(settings, modalities=own, layer=layer), backbone, details))
     return recipes
 
 
-def locate(source: Provenance, given: str | Path | None = None) -> Weights:
-    """The backbone of `source`: where the user says that it is now, or else where it was."""
-    name, folder = source.backbone, source.details.get("folder")
-    library, _, id_ = name.partition(":")
-    if given is None and id_.startswith("sha256:"):
-        if not folder or not Path(folder).is_dir():
-            raise InputError(f"The model's backbone was in a folder ({folder or name}). Name a copy with --backbone.")
-        given = f"{library}:{folder}"
-    weights = Weights.find(given or name, source.details.get("revision"))
-    if weights.name != name:
-        raise InputError(
-            f"The model was trained on {name}, but {weights.place} is {weights.name}. "
-            "Leave out --backbone, or name an unchanged copy of the model's."
-        )
-    return weights
+def _recipe(settings: EmbedSettings, backbone: Weights, details: Mapping[str, str]) -> Recipe:
+    """Each network is the user's, or else the one that a model's source records in `details`, or else the default."""
+
+    def find(role: str, given: str | Path | None, default: str) -> Weights:
+        if given or (role == "captioner" and settings.texts):
+            return Weights.find(given or default)
+        return Weights.find(details.get(role, default), details.get(f"{role}-revision"))
+
+    captioner = find("captioner", settings.captioner, CAPTIONER)
+    return Recipe(settings, backbone, captioner, find("depth-model", settings.depth_model, DEPTH_MODEL))
 
 
-def _find(spec: str | Path | None, revision: str | None = None) -> Weights | None:
-    return Weights.find(spec, revision) if spec else None
-
-
-def _fill_in(given: EmbeddingPlan, details: Mapping[str, str]) -> EmbeddingPlan:
-    """Fill in what the user left open as the model has it. Only `layout` must be the very same to be compared."""
-    if not given.texts and not given.captioner:
-        if "captions" in details:
-            raise InputError("The model learnt captions from a file. Give --captions, --captioner or --modalities.")
-        given = replace(given, captioner=_find(details.get("captioner"), details.get("captioner-revision")))
-    if not given.depth_model:
-        given = replace(given, depth_model=_find(details.get("depth-model"), details.get("depth-model-revision")))
-    if "layout" in (given.modalities or ()):
-        layer = details.get("layer", "")
-        if details.get("grid") != layout.RECIPE or not layer.isdecimal():
-            raise InputError("The model's layout was made in another way. Leave layout out of --modalities.")
-        if given.layer not in (None, int(layer)):
-            raise InputError(f"The model's layout is that of layer {layer}. Leave out --layer.")
-        given = replace(given, layer=int(layer))
-    return given
+def _layer_of(details: Mapping[str, str], given: int | None) -> int:
+    """Two `layout` embeddings can be compared only if they were made in the very same way."""
+    layer = details.get("layer", "")
+    if details.get("grid") != LAYOUT_RECIPE or not layer.isdecimal():
+        raise InputError("The model's layout was made in another way. Leave layout out of --modalities.")
+    if given not in (None, int(layer)):
+        raise InputError(f"The model's layout is that of layer {layer}. Leave out --layer.")
+    return int(layer)
 
 
 def _read_sources(model: Path, modalities: Sequence[str] | None) -> dict[str, Provenance]:
@@ -175,3 +129,46 @@ def _read_sources(model: Path, modalities: Sequence[str] | None) -> dict[str, Pr
     if modalities is None and (others := known.keys() - usable):
         log.warning("Leaving out %s, which `embed` does not make.", ", ".join(sorted(others)))
     return {name: known[name] for name in modalities or usable}
+
+
+def read_words(path: str | Path) -> list[str]:
+    """One word or phrase a line, without the quotes and separators that a spreadsheet leaves. Repeats are dropped."""
+    words: dict[str, str] = {}
+    for number, line in enumerate(read_text(Path(path)).splitlines(), 1):
+        word = " ".join(line.split()).strip('",; ')
+        if len(word) > _LONGEST_WORD or "\0" in word:
+            raise InputError(f"{path}, line {number} is not a word or short phrase. Put one on each line, in UTF-8.")
+        if word:
+            words.setdefault(word.casefold(), word)
+    if len(words) < 2:
+        raise InputError(f"{path} holds fewer than two words to choose between. Put one on each line.")
+    return list(words.values())
+
+
+def read_captions(path: str | Path, pictures: Sequence[Picture]) -> dict[str, str]:
+    """The caption for each picture's id, from a table with the columns `caption` and `file` or `id`.
+
+    A file may be named by any ending of its path that fits one picture. Rows for other pictures are ignored.
+    """
+    rows = read_table(Path(path), ["file", "id"], ["caption"])
+    by_file = any(row.get("file") for row in rows.values())
+    table: dict[str, str] = {}
+    for line, row in rows.items():
+        key = file_key(row["file"]) if by_file else parse(row.get("id", "")).id
+        caption = " ".join(row["caption"].split())
+        if caption and table.setdefault(key, caption) != caption:
+            raise InputError(f"{path}, line {line} gives {key!r} a second caption. Keep one.")
+    owners: dict[str, Picture] = {}
+    for picture in pictures:
+        keys = _endings(picture.path) if by_file else [parse(picture.id).id]
+        found = next((key for key in keys if key in table), None)
+        if found is None:
+            raise InputError(f"{path} has no caption for {picture.path} (id {picture.id!r}). Add a row for it.")
+        if (other := owners.setdefault(found, picture)) != picture:
+            raise InputError(f"In {path}, {found!r} fits both {other.path} and {picture.path}. Add their folders.")
+    return {picture.id: table[key] for key, picture in owners.items()}
+
+
+def _endings(path: Path) -> list[str]:
+    parts = path.absolute().parts
+    return [file_key(str(Path(*parts[start:]))) for start in range(len(parts))]

@@ -11,23 +11,25 @@ from torch import Tensor, nn
 from cogstream.decoder.experts.ensemble import Adapters
 from cogstream.decoder.stimuli import Provenance
 from cogstream.stream.errors import InputError
-from cogstream.train.targets import layout
-from cogstream.train.targets.backbones import as_grid, load_backbone
-from cogstream.train.targets.recipe import locate
+from cogstream.train.targets.networks import as_grid, load_backbone, middle_layer, reduce_grid
+from cogstream.train.targets.sources import locate
 
 
 class Saliency:
-    """`sources` are a model's. Text and depth share the image's space, so their experts' outputs can be shown too."""
+    """Saliency maps from the backbone that a model's `sources` name.
+
+    Text and depth share the image's space, so their experts' outputs can be shown too.
+    """
 
     def __init__(self, sources: Mapping[str, str], device: torch.device) -> None:
         parsed = {modality: Provenance.parse(text) for modality, text in sources.items()}
         if "image" not in parsed or ":" not in parsed["image"].backbone:
-            raise InputError("the model's image targets did not come from `cogstream embed`.")
+            raise InputError("the model's image embeddings did not come from `cogstream embed`.")
         image = parsed["image"]
         self._modalities = [modality for modality, source in parsed.items() if source.backbone == image.backbone]
         self._backbone = load_backbone(locate(image), device)
         n_layers = self._backbone.n_layers
-        self._layer = int(parsed["layout"].details["layer"]) if "layout" in parsed else layout.middle_layer(n_layers)
+        self._layer = int(parsed["layout"].details["layer"]) if "layout" in parsed else middle_layer(n_layers)
         self._tokens = torch.empty(0)
         for blocks in self._backbone.network.modules():
             if isinstance(blocks, nn.ModuleList) and len(blocks) == n_layers:
@@ -44,7 +46,7 @@ class Saliency:
         embedding, grid = self._backbone.embed_images([picture], self._layer)
         if not self._tokens.numel():
             raise InputError("the backbone is not a stack of transformer layers.")
-        shown = {m: layout.reduce_grid(grid) if m == "layout" else embedding.cpu() for m in self._modalities}
+        shown = {m: reduce_grid(grid) if m == "layout" else embedding.cpu() for m in self._modalities}
         targets = adapters(shown)
         wanted = {"own embedding": (targets["image"], targets["image"].detach()[0])}
         wanted |= {f"{m} expert": (target, torch.from_numpy(outputs[m].copy())) for m, target in targets.items()}

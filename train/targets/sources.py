@@ -5,16 +5,15 @@ when it moves and loses it when it changes.
 """
 
 import hashlib
-import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from cogstream.decoder.runtime.weights import Forms, Repository
+from cogstream.decoder.runtime.weights import Repository
 from cogstream.decoder.stimuli import Provenance
 from cogstream.stream.errors import InputError
 
-__all__ = ["CAPTIONER", "DEFAULT", "DEPTH_MODEL", "Provenance", "Weights"]
+__all__ = ["CAPTIONER", "DEFAULT", "DEPTH_MODEL", "Provenance", "Weights", "locate"]
 
 DEFAULT = "open_clip:ViT-H-14/laion2b_s32b_b79k"
 CAPTIONER = "Salesforce/blip2-opt-2.7b"
@@ -33,6 +32,8 @@ _TOKENIZER = (*_VOCABULARY, "tokenizer_config.json", "special_tokens_map.json", 
 
 @dataclass(frozen=True)
 class Weights:
+    """One pretrained network."""
+
     library: str  # open_clip or transformers
     id: str  # on the hub, or the digest of `folder`
     folder: Path | None = None
@@ -46,8 +47,7 @@ class Weights:
             library, place = "", str(spec)
         folder = Path(place.removeprefix("local-dir:")).expanduser()
         if place and folder.is_dir():
-            if not library:
-                library = "open_clip" if (folder / "open_clip_config.json").exists() else "transformers"
+            library = library or ("open_clip" if (folder / "open_clip_config.json").exists() else "transformers")
             return cls(library, f"sha256:{_digest(folder)}", folder.resolve())
         meant_as_folder = " " in place or place.startswith(("local-dir:", ".", "~")) or folder.is_absolute()
         if not place or meant_as_folder:
@@ -56,10 +56,12 @@ class Weights:
 
     @property
     def name(self) -> str:
+        """As a stimulus file records it."""
         return f"{self.library}:{self.id}"
 
     @property
     def place(self) -> str:
+        """As the user knows it."""
         return str(self.folder or self.id)
 
     @property
@@ -75,9 +77,8 @@ class Weights:
 
         model, _, tag = self.id.partition("/")
         if (model, tag) not in open_clip.list_pretrained():
-            hint = "`open_clip.list_pretrained()` lists them"
-            if tags := [known for name, known in open_clip.list_pretrained() if name == model]:
-                hint = f"{model} has the tags {', '.join(tags)}"
+            tags = ", ".join(known for name, known in open_clip.list_pretrained() if name == model)
+            hint = f"{model} has the tags {tags}" if tags else "`open_clip.list_pretrained()` lists them"
             raise InputError(f"open_clip has no weights {self.id!r}. Write MODEL/TAG, as in {DEFAULT}; {hint}.")
         return dict(open_clip.get_pretrained_cfg(model, tag))
 
@@ -92,7 +93,7 @@ class Weights:
         if self.library == "open_clip":
             parts = (("open_clip_config.json",), _OPEN_CLIP_WEIGHTS)
             return Repository(self.id.removeprefix("hf-hub:"), use, parts, _TOKENIZER, self.revision)
-        needed: list[Forms] = [("config.json",)]
+        needed: list[tuple[str, ...]] = [("config.json",)]
         if not self.id.startswith("timm/"):  # whose preprocessing is in their config
             needed.append(_PROCESSOR)
         if tokenizer:
@@ -108,17 +109,33 @@ class Weights:
         """The same, with the `revision` that is in use on this machine."""
         return self if self.folder else replace(self, revision=self.local_folder().name)
 
-    def has_text_tower(self) -> bool | None:
-        """None for a transformers model that is not on this machine yet."""
+    def has_text_tower(self) -> bool:
+        """False for a transformers model that is not on this machine yet."""
         if self.library == "open_clip":
             return True
-        folder = self.folder or self.repository().cached_folder()
-        if folder is None:
-            return None
-        try:
-            return "text_config" in json.loads((folder / "config.json").read_bytes())
-        except (OSError, ValueError):
-            return None  # loading it will say what is wrong
+        folders = [self.folder] if self.folder else self.repository().snapshots()
+        return any(b'"text_config"' in file.read_bytes() for folder in folders for file in folder.glob("config.json"))
+
+    def details(self, role: str) -> dict[str, str]:
+        """What a source records of the network that had this `role`."""
+        return {role: self.place} | ({f"{role}-revision": self.revision} if self.revision else {})
+
+
+def locate(source: Provenance, given: str | Path | None = None) -> Weights:
+    """The backbone of `source`: where the user says that it is now, or else where it was."""
+    name, folder = source.backbone, source.details.get("folder")
+    library, _, id_ = name.partition(":")
+    if given is None and id_.startswith("sha256:"):
+        if not folder or not Path(folder).is_dir():
+            raise InputError(f"The model's backbone was in a folder ({folder or name}). Name a copy with --backbone.")
+        given = f"{library}:{folder}"
+    weights = Weights.find(given or name, source.details.get("revision"))
+    if weights.name != name:
+        raise InputError(
+            f"The model was trained on {name}, but {weights.place} is {weights.name}. "
+            "Leave out --backbone, or name an unchanged copy of the model's."
+        )
+    return weights
 
 
 def _digest(folder: Path) -> str:

@@ -9,16 +9,15 @@ import pytest
 import tiny_sdxl
 import torch
 from safetensors.torch import load_file, save_file
-from tiny_sdxl import DIM, SIZE
+from tiny_sdxl import DIM, SIZE, TINY
 
-from cogstream.decoder.pictures import generator_files as files
+from cogstream.decoder.pictures import generator as files
 from cogstream.decoder.pictures.generator import Generator
 from cogstream.decoder.pictures.prior import Priors
 from cogstream.decoder.pictures.renderer import Renderer
 from cogstream.decoder.pictures.settings import PictureSettings
 from cogstream.stream.errors import InputError
-from cogstream.tools.bench.pictures import bench_pictures
-from cogstream.tools.bench.random_sdxl import FULL, STOCK_SCALES, TINY, random_adapter, random_pipeline, stock_picture
+from cogstream.tools.bench.pictures import STOCK_SCALES, Sizes, pictures, random_adapter, random_pipeline, stock_picture
 
 pytestmark = pytest.mark.filterwarnings(f"ignore:{tiny_sdxl.SCHEDULER_WARNING}")
 
@@ -42,11 +41,9 @@ def tiny_decoder(tmp_path_factory):
     return folder
 
 
-def ours(tiny, modalities=ALL, steps=4, seed=0, decoder=None):
-    adapter = files.load_adapter(Path(tiny.ip_adapter), files.outline(Path(tiny.sdxl)))
-    return Generator(
-        files.load_pipeline(Path(tiny.sdxl), decoder, torch.float32), adapter, modalities, steps, seed, CPU
-    )
+def ours(tiny, modalities=ALL, steps=4, seed=0, decoder=None, dtype=torch.float32):
+    adapter = files.load_adapter(Path(tiny.ip_adapter), files.empty_unet(Path(tiny.sdxl)))
+    return Generator(*files.load_pipeline(Path(tiny.sdxl), decoder, dtype), adapter, modalities, steps, seed, CPU)
 
 
 def model(modalities=ALL, dim=DIM, length=22.0, source=VIT_H):
@@ -67,16 +64,22 @@ def test_the_picture_equals_stock_diffusers(tiny, tiny_decoder, modalities, step
     subfolder, name = files.ADAPTER_FILE.split("/")
     stock.load_ip_adapter(tiny.ip_adapter, subfolder, [name] * n, image_encoder_folder=None)
     stock.set_ip_adapter_scale([STOCK_SCALES[modality] for modality in modalities])
-    expected = 255 * stock_picture(stock, EMBEDDINGS[:n], steps, 7, "np")
+    expected = 255 * stock_picture(stock, EMBEDDINGS[:n], steps, 7, prompt="", output_type="np")
     assert np.ptp(expected) > 1
     assert np.abs(generator.pixels(EMBEDDINGS[:n]).clamp(0, 255).numpy() - expected).max() < 0.01
 
 
-def test_half_precision_keeps_the_vae_in_full(tiny):
-    pipeline = files.load_pipeline(Path(tiny.sdxl), None, torch.float16)  # as for a GPU, but it stays here
-    assert (pipeline.unet.dtype, pipeline.vae.dtype) == (torch.float16, torch.float32)
-    adapter = files.load_adapter(Path(tiny.ip_adapter), pipeline.unet)
-    assert Generator(pipeline, adapter, ALL, 1, 0, CPU)(VECTORS).size == (SIZE, SIZE)
+@pytest.mark.parametrize(("dtype", "vae"), [(torch.float16, torch.float32), (torch.bfloat16, torch.bfloat16)])
+def test_half_precision_gives_nearly_the_same_picture(tiny, dtype, vae):
+    full, half = ours(tiny, steps=2), ours(tiny, steps=2, dtype=dtype)
+    assert (half.unet.dtype, half.vae.dtype) == (dtype, vae)
+    assert (full.pixels(EMBEDDINGS) - half.pixels(EMBEDDINGS)).abs().mean() < 2
+
+
+def test_a_cpu_takes_bfloat16_only_if_it_has_instructions_for_it(monkeypatch):
+    for has_it, dtype in ((True, torch.bfloat16), (False, torch.float32)):
+        monkeypatch.setattr(files, "has_bfloat16", lambda _, has_it=has_it: has_it)
+        assert files.precision(CPU) == dtype
 
 
 def test_each_embedding_changes_the_picture_and_only_the_seed_else(tiny):
@@ -102,11 +105,13 @@ def test_the_full_size_model_fits_the_real_configs_and_adapter(data, tmp_path):
     for part, name in {"unet": "config.json", "scheduler": "scheduler_config.json"}.items():
         (tmp_path / part).mkdir()
         shutil.copy(configs / f"{part}.json", tmp_path / part / name)
-    shapes, real = json.loads((configs / "ip_adapter_keys.json").read_text()), files.outline(tmp_path)
+    shapes, real = json.loads((configs / "ip_adapter_keys.json").read_text()), files.empty_unet(tmp_path)
     with torch.device("meta"):
-        adapter, pipeline = {name: torch.empty(shape) for name, shape in shapes.items()}, random_pipeline(FULL)
+        adapter, pipeline = (
+            {name: torch.empty(shape) for name, shape in shapes.items()},
+            random_pipeline(Sizes(), torch.device("meta"), torch.float32),
+        )
         assert {name: list(weight.shape) for name, weight in random_adapter(real, 1024).items()} == shapes
-    files.check_fit(real, adapter)
     for part in ("unet", "vae", "scheduler"):  # so the benchmark times the real architecture
         config = json.loads((configs / f"{part}.json").read_text())
         built = json.loads(getattr(pipeline, part).to_json_string())
@@ -115,8 +120,7 @@ def test_the_full_size_model_fits_the_real_configs_and_adapter(data, tmp_path):
     assert real.num_parameters() == pipeline.unet.num_parameters() == 2_567_463_684
 
     prompt, pooled = torch.empty(1, 77, 2048, device="meta"), torch.empty(1, 1280, device="meta")
-    pipeline.encode_prompt = lambda *_, **__: (prompt, None, pooled, None)
-    generator = Generator(pipeline, adapter, ALL, 1, 0, torch.device("meta"))
+    generator = Generator(pipeline, (prompt, pooled), adapter, ALL, 1, 0, torch.device("meta"))
     steered = [row for p in generator.unet.attn_processors.values() for row in getattr(p, "rows", ())]
     assert [steered.count(row) for row in range(3)] == [70, 10, 10]
     assert generator.pixels(torch.empty(3, 1024, device="meta")).shape == (512, 512, 3)
@@ -140,7 +144,7 @@ def refuse(tiny, monkeypatch):
     return refuse
 
 
-def test_unusable_targets_are_refused_before_the_weights_load(refuse):
+def test_unusable_embeddings_are_refused_before_the_weights_load(refuse):
     refuse(SimpleNamespace(priors=None, sources={}), "no prior")
     refuse(model(("layout",)), "image, text or depth")
     refuse(model(length=1.0), "unit length")
@@ -177,6 +181,5 @@ def test_missing_weights_are_an_error_and_never_a_random_model(tiny, tmp_path):
         files.load_pipeline(Path(tiny.sdxl), Path(tiny.sdxl, "unet"), torch.float32)
 
 
-def test_the_benchmark_compares_equal_pictures():
-    rows = list(bench_pictures(CPU, TINY, rounds=1))
-    assert [row.target for row in rows] == [2.5, None, 2.5, 2.5] and rows[1].ours < 0.01
+def test_the_benchmark_times_both_sides_on_a_cpu():
+    assert [row.ratio > 0 for row in pictures(CPU, 0, TINY)] == [True, True]

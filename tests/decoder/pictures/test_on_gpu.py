@@ -1,26 +1,21 @@
 """The CUDA branches of the picture path, on the fake GPU."""
 
-import weakref
-from functools import partial
 from types import SimpleNamespace
 
-import diffusers
 import numpy as np
 import pytest
 import tiny_sdxl
 import torch
 from fake_gpu import CUDA, fake_gpu
 
-from cogstream.decoder.pictures.folder import PictureFolder
 from cogstream.decoder.pictures.generator import Generator
 from cogstream.decoder.pictures.prior import Priors
-from cogstream.decoder.pictures.renderer import Renderer
+from cogstream.decoder.pictures.renderer import PictureFolder, Renderer
 from cogstream.decoder.pictures.sampler import Sampler
 from cogstream.decoder.pictures.settings import GENERATOR_GB, PictureSettings
 from cogstream.decoder.runtime.device import GB
 from cogstream.stream.errors import InputError
-from cogstream.tools.bench.pictures import bench_pictures
-from cogstream.tools.bench.random_sdxl import FULL, TINY, random_adapter, random_pipeline, unet_outline
+from cogstream.tools.bench.pictures import Sizes, pictures, random_adapter, random_pipeline
 
 pytestmark = pytest.mark.filterwarnings(f"ignore:{tiny_sdxl.SCHEDULER_WARNING}")
 
@@ -74,30 +69,19 @@ def test_a_small_card_is_refused_before_the_download():
 def test_the_full_size_generator_fits_the_memory_that_is_asked_for(monkeypatch):
     monkeypatch.setattr("cogstream.decoder.pictures.generator.graphed", lambda function, *_, **__: function)
     with torch.device("meta"):
-        pipeline = random_pipeline(FULL).to(dtype=torch.float16)
+        pipeline = random_pipeline(Sizes(), torch.device("meta"), torch.float16)
         adapter = {name: weight.half() for name, weight in random_adapter(pipeline.unet, 1024).items()}
         prompt, pooled = torch.empty(1, 77, 2048), torch.empty(1, 1280)
-    pipeline.encode_prompt = lambda *_, **__: (prompt, None, pooled, None)
     with fake_gpu(gigabytes=GENERATOR_GB, backing="meta") as gpu:
-        generator = Generator(pipeline, adapter, DIMS, 1, 0, CUDA)
+        generator = Generator(pipeline, (prompt, pooled), adapter, DIMS, 1, 0, CUDA)
         generator.pixels(torch.ones(3, 1024, device=CUDA))
     assert gpu.peak / GB == pytest.approx(5.4, abs=0.1)
 
 
 @pytest.mark.parametrize("gigabytes", [8, 24])
-def test_the_benchmark_holds_one_unet_at_a_time_and_leaves_out_stock_where_it_cannot_fit(gigabytes, monkeypatch):
-    alive, most = weakref.WeakSet(), []
-
-    def counted(sizes):
-        most.append(sum(unet.device == CUDA for unet in alive))
-        alive.add(unet := unet_outline(sizes))
-        return unet
-
-    monkeypatch.setattr("cogstream.tools.bench.pictures.unet_outline", counted)
+def test_the_benchmark_leaves_out_stock_where_it_cannot_fit(gigabytes, monkeypatch):
+    monkeypatch.setattr("cogstream.tools.bench.pictures.interleaved", lambda work, **_: [float(bool(work()))])
     monkeypatch.setattr("cogstream.tools.bench.pictures.STEPS", 1)
-    monkeypatch.setattr(
-        diffusers, "AutoencoderTiny", partial(diffusers.AutoencoderTiny, decoder_block_out_channels=[4] * 4)
-    )
     with fake_gpu(gigabytes=gigabytes):
-        rows = [row for row in bench_pictures(CUDA, TINY, rounds=1) if row.unit == "ms"]
-    assert max(most) == 0 and [row.stock is None for row in rows] == [gigabytes == 8] * 3
+        row = next(pictures(CUDA, 0, tiny_sdxl.TINY))
+    assert (row.baseline, row.ours) == (None if gigabytes == 8 else 1, 1)

@@ -7,7 +7,7 @@ import torch
 from cogstream.decoder.pictures.prior import DiffusionPrior, Priors, Scale, signal_levels
 from cogstream.decoder.pictures.sampler import Sampler, schedule
 from cogstream.stream.errors import InputError
-from cogstream.tools.bench.priors import bench_priors, stock_priors
+from cogstream.tools.bench.compute import stock_priors
 
 DIMS = {"image": 24, "odd.name": 301, "text": 24}
 
@@ -114,16 +114,3 @@ def test_a_prior_stored_without_a_regression_is_its_network_alone():
     for modality in DIMS:
         priors[modality].regression.zero_()
     np.testing.assert_equal(Sampler(restored)(outputs()), Sampler(priors)(outputs()))
-
-
-def test_the_benchmark_sets_each_step_count_against_stocks_fifty(monkeypatch):
-    results = []
-
-    def untimed(*functions, **_):
-        results.extend(function()["text"] for function in functions)
-        return [[600.0], [100.0], [10.0]]
-
-    monkeypatch.setattr("cogstream.tools.bench.priors.interleaved", untimed)
-    assert [row.ratio for row in bench_priors(torch.device("cpu"), dim=16)] == [6, 60]
-    stock, equal, few = results
-    assert np.allclose(equal, stock, atol=1e-3) and not np.allclose(few, stock, atol=1e-2)

@@ -8,9 +8,8 @@ import pytest
 from scripted import Participant, as_raw
 
 from cogstream.stream.errors import InputError
-from cogstream.tools.bench.accuracy import comparison
-from cogstream.tools.bench.accuracy.runs import read_sessions
-from cogstream.tools.bench.accuracy.splits import ACROSS_DAYS, ACROSS_PEOPLE, WITHIN_A_DAY, splits_of
+from cogstream.tools.bench import accuracy, peers
+from cogstream.tools.bench.accuracy import ACROSS_DAYS, ACROSS_PEOPLE, WITHIN_A_DAY, read_sessions, splits_of
 
 RUNS = {"sub-01/ses-01": (200, 60), "sub-01/ses-02": (200, 60), "sub-02/ses-01": (330,)}
 
@@ -59,13 +58,14 @@ def test_a_session_of_one_file_is_cut_into_runs_that_share_no_sample(sessions):
 
 
 def test_every_method_finds_the_response(folder, monkeypatch):
-    monkeypatch.setattr(comparison, "SIZES", {ACROSS_DAYS: (90,)})
-    monkeypatch.setattr("cogstream.train.audit.networks.STEPS", 40)
-    (row,) = comparison.compare(folder)
+    monkeypatch.setattr(accuracy, "SIZES", {ACROSS_DAYS: (90,)})
+    monkeypatch.setattr(peers, "EEGNET_STEPS", 40)
+    monkeypatch.setattr(accuracy, "REPEATS", 2)
+    (row,) = accuracy.compare(folder)
     assert list(row.aucs) == ["live", "LDA", "xDAWN", "EEGNet"] and min(row.means.values()) > 0.75
     assert row.lead == pytest.approx(row.means["live"] - max(np.mean(row.aucs[m]) for m in list(row.aucs)[1:]))
-    assert len(comparison.line(row)) == len(comparison.heading(row).partition("\n")[0])
-    assert set(json.loads(comparison.json_line(row))["sessions"]) == {"sub-01/ses-01", "sub-01/ses-02"}
+    assert len(row.line()) == len(row.heading().partition("\n")[0])
+    assert set(json.loads(row.json())["sessions"]) == {"sub-01/ses-01", "sub-01/ses-02"}
 
 
 @pytest.mark.parametrize("setting", [WITHIN_A_DAY, ACROSS_PEOPLE])
@@ -74,13 +74,32 @@ def test_a_session_is_calibrated_from_each_of_its_runs_in_turn(sessions, setting
     assert [split.own[0].samples[0] for split in splits] == [run.samples[0] for run in sessions["sub-02/ses-01"]]
 
 
-def test_the_error_of_a_lead_counts_sessions_and_not_their_splits():
-    aucs = {"live": [0.7, 0.9, 0.6, 0.6], "LDA": [0.9, 0.5, 0.5, 0.3], "xDAWN": [0.7, 0.7, 0.7, 0.7]}
-    row = comparison.Comparison(ACROSS_DAYS, 90, ["a", "a", "b", "b"], aucs, simulated=False)
+def test_the_error_of_a_lead_counts_sessions_and_not_their_splits(sessions, monkeypatch):
+    live, (split, *_) = iter([0.7, 0.9, 0.6, 0.6]), splits_of(sessions, WITHIN_A_DAY, 90)
+    monkeypatch.setattr(accuracy, "_fit", lambda *_: None)
+    monkeypatch.setattr(accuracy, "_test", lambda *_: {"live": [next(live)] * 11, "LDA": [0.5] * 11, "x": [0.7] * 11})
+    row = accuracy.measure(WITHIN_A_DAY, 90, [split._replace(session=name) for name in "aabb"], {})
     assert (row.lead, row.lead_error) == pytest.approx((0, 0.1))
-    assert comparison.Comparison(ACROSS_DAYS, 90, ["a"] * 4, aucs, simulated=False).lead_error is None
+
+
+def test_the_jackknife_gives_the_spread_of_an_auc():
+    rng, aucs = np.random.default_rng(0), []
+    for _ in range(30):
+        truth = (rng.random((300, 1)) < 0.3) == [False, True]
+        aucs.append(accuracy._aucs(truth + rng.normal(size=truth.shape), truth))
+    errors = np.sqrt(9 * np.var(np.array(aucs)[:, 1:], axis=1))
+    assert errors.mean() == pytest.approx(np.std(np.array(aucs)[:, 0]), rel=0.3)
+
+
+@pytest.mark.parametrize("name", ["faces-houses", "oddball", "speller/sub-09"])
+def test_on_real_eeg_the_default_is_no_worse_than_the_classical_methods(name, data, monkeypatch):
+    monkeypatch.delitem(peers.PEERS, "EEGNet")
+    split = next(splits_of(read_sessions(data / name), WITHIN_A_DAY, 720))
+    row = accuracy.measure(WITHIN_A_DAY, 720, [split], {})
+    assert row.lead > -0.02 and 0.003 < row.lead_error < 0.06
+    assert (set(split.test[0].labels) == {"attended", "ignored"}) == ("speller" in name)
 
 
 def test_recordings_that_are_too_short_are_refused(tmp_path):
     with pytest.raises(InputError, match="90 trials to learn from and another run"):
-        comparison.compare(write(tmp_path, {"sub-01": (40, 40)}))
+        accuracy.compare(write(tmp_path, {"sub-01": (40, 40)}))

@@ -1,89 +1,82 @@
-"""That the benchmark times what it says, and accounts for every trial. Nothing here is timed."""
+"""That the benchmark times what it says. No test here depends on a timing."""
 
 import json
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from scripted import messages
 
 from cogstream.decoder import load
 from cogstream.stream.errors import InputError
-from cogstream.tools.bench import compute, latency, python, soak, suite
-from cogstream.tools.bench.commands import cost_of
+from cogstream.tools.bench import compute, latency, offline, rig, table
 from cogstream.tools.bench.load import Load
-from cogstream.tools.bench.models import random_model, trained_model
-from cogstream.tools.bench.rig import Entry, run, serve_command, stock_command
-from cogstream.tools.bench.trace import Timeline
+from cogstream.tools.bench.models import random_model
+from cogstream.tools.bench.table import Row
 
-USUAL = replace(latency.repeated_stimuli(5), seconds=20)
-
-
-@pytest.fixture(scope="module")
-def largest():
-    return random_model("live", USUAL)
+CPU = torch.device("cpu")
 
 
-def test_the_stock_pipeline_and_ours_give_the_same_scores():
-    signal = Load(1, n_channels=8)
+def test_functions_take_turns():
+    calls = []
+    assert len(table.interleaved(lambda: calls.append("a"), lambda: calls.append("b"), rounds=2)) == 2
+    assert "".join(calls) == "ababab"
+
+
+@pytest.mark.parametrize(
+    ("row", "cells"),
+    [
+        (Row("a", 24.0, 1.0, target=20), ["a", "24 ms", "1 ms", "24×", "≥ 20× met"]),
+        (Row("b", 1.0, 3.5, target=1 / 3), ["b", "1 ms", "3.5 ms", "0.286×", "≥ 0.333× MISSED"]),
+        (Row("c", None, 2.25, "GB", limit=2), ["c", "", "2.25 GB", "", "≤ 2 GB MISSED"]),
+        (Row("d", None, 1034.4), ["d", "", "1034 ms", "", ""]),
+    ],
+)
+def test_a_line_gives_the_target_and_the_verdict(row, cells):
+    assert [cell.strip() for cell in row.line().split("|")[1:-1]] == cells
+    assert len(row.line()) == len(table.heading().splitlines()[0])
+
+
+def test_the_stock_pipeline_gives_our_scores_and_answers_after_its_last_sample():
+    """Its buffers hold 1.5 s, and this is all that it gets after the stimuli, so a slow start loses nothing."""
+    signal = Load(0.6, n_channels=8)
     model = random_model("paper", signal)
-    (stock,) = run(Entry(model, stock_command, signal))
-    ours = Timeline(signal, received=[(0.0, message) for message in messages(load(model), signal.recording())])
-    assert len(stock.latencies()) == 3
-    assert latency.difference(stock, ours) < 2
+    (((milliseconds, stock),),) = rig.latencies(signal, [(model, latency.stock_command)])
+    *_, ours = messages(load(model), signal.recording())
+    assert [each.score for each in stock.top] == pytest.approx([each.score for each in ours.top], rel=0.02)
+    assert milliseconds > 0
 
 
-def test_a_minute_of_the_soak_drops_just_what_its_faults_touch(largest):
-    signal = Load(60, chunk=100, shown=20, speed=60)
-    (trace,) = run(Entry(largest, serve_command(), signal, soak.with_faults))
-    assert soak.unaccounted(trace) == 0 and soak.drops(trace) == {"gap": 6, "nan": 5}
-
-
-def test_the_timed_answers_are_pooled_and_checked_against_their_markers_and_raise_no_alarm(largest):
-    answers = [m for m in messages(load(largest), USUAL.recording()) if m.final]
+def test_the_timed_answers_are_pooled_and_checked_against_their_markers_and_raise_no_alarm():
+    signal = Load(20, shown=2)
+    answers = [m for m in messages(load(random_model("live", signal)), signal.recording()) if m.final]
     assert len(answers) == 100 and sum(m.pooled.repetitions == 1 for m in answers) == 2
     assert all(m.shown.id == m.marker and not m.flags for m in answers)
 
 
-def test_a_trained_model_finds_the_responses_and_is_no_larger_than_the_random_one(largest):
-    model = trained_model(USUAL, pictures=True, seconds=80)
-    ranks = [m.shown.rank for m in messages(load(model), replace(USUAL, shown=100).recording()) if m.final]
-    assert np.mean(ranks) < 85  # chance is 100, with a standard error of 6
-    assert replace(model.contract, preparation=None) == replace(largest.contract, preparation=None)
-    for trained, random in zip(model.blends, largest.blends, strict=True):
-        assert {m.expert.kind for m in trained.members} <= {m.expert.kind for m in random.members}
-        assert sum(trained.widths) <= sum(random.widths)
-
-
-def test_the_signal_does_not_depend_on_how_it_is_read():
-    whole = USUAL.recording().read(0, 1000)
-    np.testing.assert_array_equal(
-        np.concatenate([block.samples for block in USUAL.recording().blocks(77)])[:1000], whole
-    )
-
-
-def test_pushes_are_told_apart_by_what_they_settle(largest):
-    settled = [n_messages for _, n_messages in python.time_pushes(load(largest), replace(USUAL, seconds=1), 10)]
-    assert len(settled) == 380 and sum(settled) == 10 and np.count_nonzero(settled) == 7
-
-
 def test_a_fast_form_that_strays_is_missed():
-    scores = np.random.default_rng(0).normal(size=(400, 200))
-    noise = np.random.default_rng(1).normal(size=scores.shape)
+    scores, noise = np.random.default_rng(0).normal(size=(2, 400, 200))
     assert [row.holds for row in compute.agreement(scores, scores + 0.0005 * noise)] == [True, True]
     assert [row.holds for row in compute.agreement(scores, scores + 0.05 * noise)] == [False, False]
 
 
-def test_an_unknown_part_is_refused_before_any_runs():
+def test_the_small_forms_of_the_other_rows_run():
+    rows = [*offline.beside_a_script(8, 80, 40, rounds=1), *compute.training(CPU, 0, batch=2)]
+    assert [row.ratio > 0 for row in rows] == [True] * 4
+
+
+def test_an_unknown_part_is_refused_and_the_large_ones_are_left_out():
     with pytest.raises(InputError, match="no benchmark 'fast'"):
-        suite.run(["latency", "fast"], None, 2)
+        table.parts_for(["latency", "fast"], CPU, False)
+    assert set(table.parts_for([], CPU, True)) - set(table.parts_for([], CPU, False)) == {"subject", "pictures"}
 
 
 def test_a_command_that_fails_voids_its_timing_and_says_why():
+    assert min(rig.cost_of("--help")) > 0
     with pytest.raises(RuntimeError, match="No such command 'größe'"):
-        cost_of("größe")
+        rig.cost_of("größe")
 
 
 def test_the_gpu_benchmarks_need_no_lsl_zeromq_or_mne():
@@ -92,8 +85,8 @@ import sys
 sys.modules.update(dict.fromkeys(["pylsl", "zmq", "msgspec", "mne", "psutil"]))
 from cogstream.tools.bench import compute
 from cogstream.tools.cli import main
-compute.bench_experts.__defaults__ = (4,)
+compute.experts.__defaults__ = (4,)
 main()"""
     result = subprocess.run([sys.executable, "-c", code, "bench", "experts", "--json"], capture_output=True, check=True)
     timed, *compared = map(json.loads, result.stdout.splitlines())
-    assert timed["ratio"] == timed["stock"] / timed["ours"] and [row["holds"] for row in compared] == [True, True]
+    assert timed["ratio"] == timed["baseline"] / timed["ours"] and [row["holds"] for row in compared] == [True, True]

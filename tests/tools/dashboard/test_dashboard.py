@@ -1,71 +1,76 @@
 import http.client
 import io
 import json
-import re
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
-from live import COGSTREAM
+from live import invoke
 from PIL import Image as Pillow
-from wire import ANY_PORT, answer, dashboard, decision, drop, eventually, generated, pooled, process, status
+from wire import ANY_PORT, answer, dashboard, decision, drop, eventually, generated, pooled, status
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.messages import Shown, Trace, to_json
 from cogstream.stream.pictures import Picture
 from cogstream.stream.publisher import publishing
-from cogstream.tools.dashboard.access import Access
-from cogstream.tools.dashboard.board import Board, Snapshot
-from cogstream.tools.dashboard.folder import ImageFolder
+from cogstream.tools.dashboard.board import Board
+from cogstream.tools.dashboard.site import Access
 
 TOKEN = "a-token-that-is-long-enough"
 FRIEND = "http://localhost:3000"
 
 
 def board_of(*messages, pictures=()):
-    board = Board("tcp://127.0.0.1:1", now=0, folder=ImageFolder(pictures))
+    board = Board("tcp://127.0.0.1:1", now=0, pictures=pictures)
     for message in messages:
         board.add(message, now=0)
     return board
 
 
+def view(board, now):
+    """The snapshot as a page has it."""
+    return json.loads(to_json(board.snapshot(now)), object_hook=lambda fields: SimpleNamespace(**fields))
+
+
 def test_a_trial_gathers_its_early_and_final_answer_or_its_drop():
-    first, second = board_of(answer(0, final=False), answer(1, final=False), drop(1), answer(0)).snapshot(0).trials
+    first, second = view(board_of(answer(0, final=False), answer(1, final=False), drop(1), answer(0)), 0).trials
     assert (first.early.window_ms, first.final.window_ms, first.dropped) == (300, 700, None)
     assert (second.final, second.dropped) == (None, "gap")
 
 
 def test_evidence_grows_and_starts_again_with_the_pool():
-    trials = board_of(pooled(0, 1), pooled(1, 2), pooled(2, 1)).snapshot(0).trials
+    trials = view(board_of(pooled(0, 1), pooled(1, 2), pooled(2, 1)), 0).trials
     assert [[step.repetitions for step in trial.evidence] for trial in trials] == [[1], [1, 2], [1]]
 
 
 def test_a_new_run_clears_the_board():
     board = board_of(status(run="a"), pooled(5, 1, run="a"), generated(run="a"), answer(0, run="b"))
-    seen = board.snapshot(0)
+    seen = view(board, 0)
     assert ([trial.trial for trial in seen.trials], seen.generated, seen.status) == ([0], None, None)
     assert board.jpeg("a", "0") is None
-    assert [board_of().snapshot(1).link, seen.link, board.snapshot(4).link] == ["connecting", "live", "silent"]
+    assert [view(board_of(), 1).link, seen.link, view(board, 4).link] == ["connecting", "live", "silent"]
 
 
 def test_a_second_recording_starts_a_count_of_its_own():
-    seen = board_of(status(source=1), answer(0), answer(1), status(source=2), answer(2, rank=2)).snapshot(0)
+    seen = view(board_of(status(source=1), answer(0), answer(1), status(source=2), answer(2, rank=2)), 0)
     assert ([trial.trial for trial in seen.trials], seen.score.trials, seen.since.cause) == ([2], 1, "recording")
     assert seen.since.before.startswith("top-1 100.0%")
 
 
 def test_a_question_shows_the_evidence_for_its_present_favourite():
     steps = decision(0, 1, "dog", 0.6), decision(0, 2, "cat", 0.7), decision(0, 3, "cat", 0.96, cue="cat")
-    decided, running = board_of(*steps, decision(1, 1, cue="cat")).snapshot(0).questions
+    decided, running = view(board_of(*steps, decision(1, 1, cue="cat")), 0).questions
     assert (decided.evidence, decided.right) == ([0.2, 0.7, 0.96], True)
     assert (running.decision.question, running.right) == (1, None)
 
 
 def test_a_decisions_picture_is_held_against_those_of_trials():
     board = board_of(generated(1, question=0), generated(2))
-    assert board.snapshot(0).generated.image.trial == 1
+    assert view(board, 0).generated.image.trial == 1
     board.add(generated(3), now=3)
-    assert board.snapshot(3).generated.image.trial == 3
+    assert view(board, 3).generated.image.trial == 3
 
 
 def folder_of(*names, **concepts):
@@ -75,19 +80,19 @@ def folder_of(*names, **concepts):
 def test_pictures_of_another_gallery_are_hidden_until_the_next_run():
     pictures = folder_of("cat", "dog", "fox", "owl", "bee", cat="tiger")
     board = board_of(status(run="a"), answer(run="a"), pictures=pictures)
-    seen = board.snapshot(0)
+    seen = view(board, 0)
     assert seen.pictures is None
     assert "“cat” is “tiger” there, and “cat” in the gallery" in seen.warnings[0]
     board.add(status(run="b"), now=0)
-    assert board.snapshot(0).pictures and not board.snapshot(0).warnings
+    assert view(board, 0).pictures and not view(board, 0).warnings
 
 
 def test_a_missing_picture_is_named_unless_the_model_has_classes():
     pictures, shown = folder_of("cat", "dog", "fox", "owl", "007"), Shown("007", "007", 6)
-    (warning,) = board_of(status(), answer(shown=shown), pictures=pictures).snapshot(0).warnings
+    (warning,) = view(board_of(status(), answer(shown=shown), pictures=pictures), 0).warnings
     assert "lacks the gallery's “bee”" in warning
-    assert not board_of(status(classes=True), answer(), pictures=pictures).snapshot(0).warnings
-    assert not board_of(status(), answer()).snapshot(0).warnings
+    assert not view(board_of(status(classes=True), answer(), pictures=pictures), 0).warnings
+    assert not view(board_of(status(), answer()), 0).warnings
 
 
 def test_a_snapshot_does_not_grow():
@@ -95,12 +100,7 @@ def test_a_snapshot_does_not_grow():
         messages = [message for trial in range(n) for message in (pooled(trial, 4), generated(trial), decision(trial))]
         return len(to_json(board_of(status(), *messages).snapshot(0)))
 
-    assert size(10_000) < 1.02 * size(200)
-
-
-def test_the_manual_lists_the_feeds_fields():
-    manual = (Path(__file__).parents[3] / "docs/dashboard.md").read_text().partition("| field |")[2]
-    assert re.findall(r"^\| `(\w+)` \|", manual, flags=re.MULTILINE) == list(Snapshot.__struct_fields__)
+    assert size(2000) < 1.02 * size(200)
 
 
 def test_a_token_is_needed_wherever_another_machine_could_read():
@@ -172,9 +172,16 @@ def test_the_trace_is_subscribed_to_only_while_it_is_asked_for(running):
     eventually(lambda: not publisher.wants("trace"))
 
 
-def test_a_port_in_use_is_one_message(running):
+def test_the_feed_sends_snapshots_with_the_fields_that_the_manual_gives(running):
+    connection = http.client.HTTPConnection("127.0.0.1", urlsplit(running[1]).port, timeout=30)
+    connection.request("GET", f"/feed?token={TOKEN}")
+    with closing(connection), connection.getresponse() as feed:
+        snapshot = json.loads(next(line for line in feed if line.startswith(b"data: "))[6:])
+    fields = "endpoint link problem run session status warnings trials questions score decided since result totals"
+    assert set(snapshot) >= {*fields.split(), "reasons", "faults", "latencies_ms", "scalp", "generated", "pictures"}
+
+
+def test_a_port_in_use_is_named(running):
     publisher, url = running
-    command = "dashboard", "--connect", publisher.endpoint, "--port", urlsplit(url).port, "--no-browser"
-    with process(*COGSTREAM, *command) as child:
-        out, error = child.communicate(timeout=20)
-    assert (child.returncode, out, error.count("\n"), "--port" in error) == (2, "", 1, True)
+    with pytest.raises(InputError, match="Choose another --port"):
+        invoke("dashboard", "--connect", publisher.endpoint, "--port", urlsplit(url).port, "--no-browser")

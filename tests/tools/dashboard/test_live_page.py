@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from live import free_endpoint, stream_name
 from playwright.sync_api import expect
-from wire import HOSTILE, browser_page, dashboard, serving_here
+from wire import HOSTILE, browser_page, dashboard_here, serving_here
 
 from cogstream.decoder.model import Model
 from cogstream.stream import lsl
@@ -68,7 +68,7 @@ def lab(simulated):
     name, endpoint = stream_name(), free_endpoint()
     amplifier = Amplifier(name, *read_recordings([simulated.test], "test"))
     serving = partial(serving_here, eeg=name, gallery=simulated.gallery, bind=endpoint)
-    with in_background(amplifier.run, amplifier.stop.set), dashboard(endpoint) as url, browser_page() as page:
+    with in_background(amplifier.run, amplifier.stop.set), dashboard_here(endpoint) as url, browser_page() as page:
         page.goto(url)
         yield SimpleNamespace(amplifier=amplifier, serving=serving, page=page, see=lambda at: expect(page.locator(at)))
 

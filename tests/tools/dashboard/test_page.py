@@ -16,7 +16,7 @@ from wire import (
     HOSTILE,
     answer,
     browser_page,
-    dashboard,
+    dashboard_here,
     decision,
     drop,
     eventually,
@@ -27,6 +27,7 @@ from wire import (
 )
 
 from cogstream.stream.messages import Candidate, Channel, Counts, Latency, Learning, Shown, Trace
+from cogstream.stream.pictures import list_pictures
 from cogstream.stream.publisher import publishing
 from cogstream.stream.readers.things import CHANNELS
 
@@ -42,7 +43,7 @@ def shared(tmp_path_factory):
     for number, name in enumerate(PICTURED):
         Pillow.new("RGB", (900, 600), (30 * number, 90, 160)).save(folder / f"{name}.png")
     with publishing(ANY_PORT) as publisher, browser_page() as page:  # noqa: SIM117
-        with dashboard(publisher.endpoint, "--images", folder) as url:
+        with dashboard_here(publisher.endpoint, list_pictures(folder)) as url:
             yield publisher, page, url
 
 
@@ -131,10 +132,10 @@ def test_an_oddball_has_its_own_measures_and_no_repetitions(session):
 
 
 def test_a_question_builds_to_its_decision_beside_learning_and_a_warning(session):
-    with session.running(unreliable="The markers may be late.", learning=Learning(120, 3, 2)):
+    with session.running(unreliable="Answers are unreliable. The markers may be late.", learning=Learning(120, 3, 2)):
         unnamed = answer(marker="?", shown=Shown("cat", "cat", 1))
         session.send(unnamed, decision(0, 1, cue="cat"), decision(0, 2, p=0.8, cue="cat"))
-        session.see("#question").to_contain_text("Question 02 trialsGathering evidence…cat80%")
+        session.see("#question").to_contain_text(re.compile("Question 02 trials.*Cue: catGathering evidence…cat80%"))
         session.send(decision(0, 3, p=0.97, cue="cat"))
         session.see("#question .verdict").to_have_text("✓ Decided: cat")
         session.see("#question polyline").to_have_attribute("points", "0,1.000 1,0.500 2,0.200 3,0.030")
@@ -158,24 +159,24 @@ def test_another_version_is_named_and_outlived(session):
         session.see("#notice").to_be_hidden()
 
 
-def test_a_seventh_tab_loads(session):
-    tabs = [session.page.context.new_page() for _ in range(6)]
+def test_any_number_of_tabs_can_be_open(session):
+    """A browser holds six connections to a host, so the page must keep none of them open."""
+    requests = []
+    session.page.on("request", lambda request: requests.append(request.resource_type))
+    session.page.reload()
     with session.running():
-        for tab in tabs:
-            tab.goto(session.url)
-            expect(tab.locator("#state")).to_have_text("running")
-    for tab in tabs:
-        tab.close()
+        assert "fetch" in requests and not {"eventsource", "websocket"} & set(requests)
 
 
-def test_silence_a_lost_dashboard_and_a_changed_token_are_told_apart(session):
+def test_silence_a_lost_dashboard_and_a_changed_token_are_told_apart(session, monkeypatch):
+    monkeypatch.setattr("cogstream.tools.dashboard.board.SILENCE_SECONDS", 0.1)
     with publishing(ANY_PORT) as silent:
-        options = silent.endpoint, "--port", free_port(), "--token"
-        with dashboard(*options, "the-first-long-token") as url:
+        port = free_port()
+        with dashboard_here(silent.endpoint, port=port, token="the-first-long-token") as url:
             session.page.goto(url)
             session.see("#notice").to_contain_text(f"No message from {silent.endpoint}")
         session.see("#state").to_have_text("offline")
-        with dashboard(*options, "the-second-long-token"):
+        with dashboard_here(silent.endpoint, port=port, token="the-second-long-token"):
             session.see("#notice").to_contain_text("token")
 
 
@@ -212,7 +213,7 @@ def test_nothing_overlaps_or_is_too_small_on_any_screen(session, pictures, tmp_p
         trace = Trace(sfreq=125, channels=list(CHANNELS), microvolts=[wave] * len(CHANNELS))
         eventually(lambda: session.send(trace) or session.page.locator("#traces polyline[points*=',']").count())
         session.see("#seen small").to_have_text("trial 23")
-        session.see("#question .verdict").to_contain_text("but the cue was")
+        session.see("#question .verdict").to_contain_text("✗ Decided")
         session.see("#seen img").to_have_count(int(pictures))
         for width, height in ((360, 740), (844, 390), (1024, 768), (1920, 1080)):
             session.page.set_viewport_size({"width": width, "height": height})
@@ -220,6 +221,21 @@ def test_nothing_overlaps_or_is_too_small_on_any_screen(session, pictures, tmp_p
             session.page.screenshot(path=tmp_path / f"{width}.png", full_page=True)
             assert faults == [], f"see {tmp_path}/{width}.png"
             session.see("#strip .focus").to_be_visible()
+
+
+def test_panels_keep_their_places_whatever_the_names_are(session):
+    boxes = "[...document.querySelectorAll('section')].map(s => ['x', 'y', 'width', 'height'].map(k => Math.round(s.getBoundingClientRect()[k])))"  # noqa: E501
+    places = []
+    with session.running(pooling=True, classes=True):
+        for trial, names in enumerate([["cat", "dog", "fox", "owl"], LONG]):
+            top = [Candidate(name, name, 1.0, 0.2) for name in names]
+            session.send(pooled(trial, 1, names[1], top=top), decision(trial, 2, names[1], 0.99, cue=names[1]))
+            session.see("#seen small").to_have_text(f"trial {trial}")
+            session.see("#question h2").to_have_text(f"Question {trial}")
+            for width, height in ((360, 740), (1024, 768), (1920, 1080)):
+                session.page.set_viewport_size({"width": width, "height": height})
+                places.append(session.page.evaluate(boxes))
+    assert places[:3] == places[3:]
 
 
 def test_zooming_in_makes_the_text_larger(session):

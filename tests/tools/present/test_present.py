@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from live import COGSTREAM
+from live import COGSTREAM, invoke
 from PIL import Image, ImageGrab
 from screen import virtual_display
 from wire import eventually, need, process
@@ -18,8 +18,8 @@ from wire import eventually, need, process
 from cogstream.stream.errors import InputError
 from cogstream.stream.lsl import library
 from cogstream.stream.pictures import Burst, Picture
-from cogstream.tools.present.frames import Metronome
-from cogstream.tools.present.presenter import write_order
+from cogstream.tools.present.sequences import write_order
+from cogstream.tools.present.window import Metronome
 
 
 class Display:
@@ -85,7 +85,7 @@ def run(*arguments, **options):
 
 def test_the_order_as_csv(folder):
     for _ in range(2):  # the catch picture that the first writes is no stimulus to the second
-        assert run(folder, "--csv", folder / "order.csv", "--repetitions", "19", "--catch", "1").returncode == 0
+        invoke("present", folder, "--csv", folder / "order.csv", "--repetitions", 19, "--catch", 1)
     rows = list(csv.DictReader((folder / "order.csv").read_text("utf-8").splitlines()))
     assert Counter(row["marker"] for row in rows) == {"red/é, 1": 19, "blue/é, 1": 19, "catch": 2}
     assert all(Path(row["image"]).is_file() for row in rows)

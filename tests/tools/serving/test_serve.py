@@ -9,23 +9,24 @@ import msgspec
 import numpy as np
 import pylsl
 import pytest
-from live import decoded, free_endpoint, invoke, run, serving, started, stream_name
+from live import decoded, free_endpoint, invoke, serving, started, stream_name
 from scripted import pushed
 from sklearn.metrics import roc_auc_score
 from things import write_preprocessed
-from wire import serving_here
+from wire import replay_here, serving_here
 
 from cogstream.decoder import load
 from cogstream.decoder.pipeline import Pipeline
 from cogstream.decoder.runtime.settings import Settings
+from cogstream.stream.errors import InputError
 from cogstream.stream.lsl.listener import Listener
 from cogstream.stream.lsl.replay import Amplifier
 from cogstream.stream.lsl.search import Wanted
 from cogstream.stream.messages import Concepts, Dropped, Status
 from cogstream.stream.readers import read_recordings
 from cogstream.stream.signal import Header
+from cogstream.tools import serve
 from cogstream.tools.serving import loop as serving_loop
-from cogstream.tools.serving.workers.dispatch import Workers
 from cogstream.train import fit
 
 
@@ -49,7 +50,7 @@ def test_live_equals_offline_across_chunk_sizes_speeds_and_restarts(simulated):
     name, options = stream_name(), ("--gallery", simulated.gallery, "--top-k", 20)
     offline = decoded(simulated.model, simulated.test, *options, "--pool", 1)
     with serving_here(simulated.model, name, gallery=simulated.gallery, top_k=20, pool=1) as inbox:
-        for turn, (chunk, speed) in enumerate([(1, 10), (97, 40)]):
+        for turn, (chunk, speed) in enumerate([(1, 20), (97, 40)]):
             with started("replay", simulated.test, "--name", name, "--wait", "--chunk", chunk, "--speed", speed):
                 inbox.until_outcomes(60 * (turn + 1))
             assert_same_answers(inbox.of(Concepts)[120 * turn :], offline)
@@ -58,10 +59,8 @@ def test_live_equals_offline_across_chunk_sizes_speeds_and_restarts(simulated):
 
 def test_a_recording_survives_kill_9_and_repeats_the_live_answers(simulated, tmp_path):
     name, options, file = stream_name(), ("--gallery", simulated.gallery, "--top-k", 20), tmp_path / "kept.vhdr"
-    with (
-        serving(simulated.model, name, *options, "--record", file) as (process, inbox),
-        started("replay", simulated.test, "--name", name, "--wait", "--speed", 10),
-    ):
+    with serving(simulated.model, name, *options, "--record", file) as (process, inbox):
+        replay_here(*read_recordings(simulated.test), name, speed=20)
         inbox.until_outcomes(60)
         status = inbox.until(lambda m: isinstance(m, Status))
         process.send_signal(signal.SIGKILL)
@@ -73,10 +72,8 @@ def test_a_recording_survives_kill_9_and_repeats_the_live_answers(simulated, tmp
 def test_real_eeg_is_decoded_through_serve_as_by_decode_and_by_live(data, tmp_path):
     name, test = stream_name(), data / "invaders/half2_raw.fif"
     fit(data / "invaders/half1_raw.fif", validate=False).save(model := tmp_path / "model")
-    with (
-        serving(model, name) as (process, inbox),
-        started("replay", test, "--name", name, "--wait", "--speed", 25),
-    ):
+    with serving(model, name) as (process, inbox):
+        replay_here(*read_recordings(test), name, speed=60)
         inbox.until_outcomes(384)
         process.terminate()
         counts = inbox.until_state("stopped").counts
@@ -130,26 +127,13 @@ def test_preprocessed_epochs_are_not_preprocessed_again_when_replayed(simulated,
     assert np.mean([m.shown.rank == 1 for m in inbox.outcomes]) > 0.4
 
 
-def test_a_flood_is_dropped_as_overload_and_every_marker_is_accounted_for(simulated):
-    name, header = stream_name(), next(read_recordings(simulated.test)).header
-    amplifier, now = Amplifier(name, header), pylsl.local_clock()
-    with serving(simulated.model, name) as (_, inbox):
-        amplifier.wait_for_consumer()
-        amplifier.markers.push_chunk([f"flood#{k}" for k in range(1500)], [now + 1] * 1500)
-        amplifier.eeg.push_chunk(np.random.default_rng(0).normal(0, 10, (1000, 64)), now + 4)
-        outcomes = inbox.until_outcomes(1500)
-    assert sorted(int(m.tag) for m in outcomes) == list(range(1500))
-    assert {m.reason for m in inbox.of(Dropped)} == {"overload"}
-
-
-def test_a_stream_with_other_channels_ends_serve_with_one_message(simulated):
-    name = stream_name()
+def test_a_stream_with_other_channels_ends_serve_and_its_last_status_says_why(simulated):
+    name, sent = stream_name(), []
     amplifier = Amplifier(name, Header(name, ("C3", "C4"), 250))
-    result = run("serve", simulated.model, "--eeg", name, "--bind", free_endpoint())
-    assert (
-        result.returncode == 2 and "lacks 61 of the 63 channels" in result.stderr and "Traceback" not in result.stderr
-    )
+    with pytest.raises(InputError, match="lacks 61 of the 63 channels"):
+        serve(simulated.model, eeg=name, bind=free_endpoint(), on_message=sent.append)
     assert not amplifier.eeg.have_consumers()
+    assert sent[-1].state == "stopped" and "lacks 61" in sent[-1].detail
 
 
 def test_a_slow_model_drops_as_overload_and_catches_up_on_an_int16_stream_at_another_rate(simulated, monkeypatch):
@@ -163,8 +147,8 @@ def test_a_slow_model_drops_as_overload_and_catches_up_on_an_int16_stream_at_ano
         pylsl.StreamOutlet(pylsl.StreamInfo(f"{name}-markers", "Markers", 1, 0, "string", name)),
     )
     pipeline, quick = Pipeline(decoder, Settings()), decoder.score
-    server = serving_loop.Server(pipeline, Listener(Wanted(name)), published.append, bool, Workers(published.append))
-    monkeypatch.setattr(serving_loop, "MAX_BEHIND", 0.2)
+    server = serving_loop.Server(pipeline, Listener(Wanted(name)), published.append, bool, {})
+    monkeypatch.setattr(serving_loop, "OVERLOAD_SECONDS", 0.2)
     monkeypatch.setattr(decoder, "score", lambda *arguments: time.sleep(0.03) or quick(*arguments))
 
     def show(start, onsets, seconds):

@@ -13,7 +13,7 @@ from cogstream.stream.errors import InputError
 from cogstream.train.evaluation import reconstruction
 from cogstream.train.picture_scores import score_pictures
 from cogstream.train.simulation.drawings import draw_pictures
-from cogstream.train.targets import describers, embed_pictures, embedder
+from cogstream.train.targets import embed_pictures, embedder, networks
 from cogstream.train.targets.sources import Weights
 
 
@@ -49,7 +49,7 @@ def test_on_a_small_card_the_captioner_holds_less_and_writes_the_same(local):
     images, found = [embedder.open_picture(picture.path) for picture in local.pictures], {}
     for gigabytes in (24, 1):
         with fake_gpu(gigabytes=gigabytes) as gpu, torch.no_grad():
-            captioner = describers.Captioner(Weights.find(local.captioner), CUDA)
+            captioner = networks.Captioner(Weights.find(local.captioner), CUDA)
             found[gigabytes] = SimpleNamespace(resident=gpu.used, captions=captioner(images))
     assert found[1].resident < found[24].resident and found[1].captions == found[24].captions
 
@@ -67,7 +67,7 @@ def test_the_full_size_captioner_leaves_room_on_an_8_gb_card():
     with torch.device("meta"):
         model = hf.Blip2ForConditionalGeneration(hf.Blip2Config(text_config=opt | {"word_embed_proj_dim": 2560})).half()
     with fake_gpu(gigabytes=7, backing="meta") as gpu:
-        describers.place_captioner(model, CUDA)
+        networks.place_captioner(model, CUDA)
     assert model.get_memory_footprint() > 6.9 * GB and 5 * GB < gpu.peak < 5.5 * GB
 
 
@@ -75,7 +75,7 @@ def test_a_captioner_that_does_not_fit_names_the_ways_to_do_without(local, monke
     def too_large(_model, device):
         torch.empty(9 * GB, dtype=torch.uint8, device=device)
 
-    monkeypatch.setattr(describers, "place_captioner", too_large)
+    monkeypatch.setattr(networks, "place_captioner", too_large)
     with fake_gpu(), pytest.raises(InputError, match=r"captioner ran out of memory.*--captions FILE.*--modalities"):
         embed_pictures(local.pictures, backbone=local.clip, captioner=local.captioner, modalities=["text"])
 

@@ -17,7 +17,7 @@ from cogstream.decoder.stimuli import Stimuli
 from cogstream.stream.errors import InputError
 from cogstream.stream.pictures import open_picture
 from cogstream.train.simulation.drawings import draw_pictures
-from cogstream.train.targets import DEFAULT, backbones, embed_pictures, embed_words, embedder, layout, loading
+from cogstream.train.targets import DEFAULT, embed_pictures, embed_words, embedder, networks
 from cogstream.train.targets.sources import Weights
 
 
@@ -112,11 +112,11 @@ def test_layout_is_the_pooled_patches_of_its_layer(pictures, dino):
 
 def test_wide_layers_are_projected_by_fixed_signs_that_keep_lengths():
     grids = torch.randn(8, 1280, 4, 4, generator=torch.Generator().manual_seed(0))
-    rows = layout.reduce_grid(grids)
-    assert rows.shape == (8, 2048) and layout.middle_layer(32) == 11
+    rows = networks.reduce_grid(grids)
+    assert rows.shape == (8, 2048) and networks.middle_layer(32) == 11
     np.testing.assert_allclose(rows.norm(dim=1), (16 * 1280) ** 0.5, rtol=0.06)
     # Were these to change, old models would stop matching new galleries.
-    assert "".join("+" if sign > 0 else "-" for sign in layout._projection(1280)[-1, -16:]) == "+-+++-+-+---+---"
+    assert "".join("+" if sign > 0 else "-" for sign in networks._projection(1280)[-1, -16:]) == "+-+++-+-+---+---"
 
 
 def test_threads_change_nothing_and_are_put_back(pictures, dino):
@@ -141,7 +141,7 @@ def test_one_network_is_in_memory_at_a_time(pictures, clip, describers, monkeypa
         return wrapper
 
     for name in ("load_backbone", "Captioner", "DepthModel"):
-        monkeypatch.setattr(embedder, name, watched(getattr(embedder, name)))
+        monkeypatch.setattr(networks, name, watched(getattr(networks, name)))
     embed_pictures(pictures[:1], backbone=clip, **describers)
     assert loads == [("clip", 0), ("depth", 0), ("blip", 0), ("clip", 0)] and not alive
 
@@ -156,11 +156,22 @@ def test_a_cameras_picture_is_decoded_smaller_and_embeds_alike(dino, tmp_path, m
 
 
 def test_a_broken_picture_is_found_before_any_network_is_needed(dino, tmp_path, monkeypatch):
-    monkeypatch.setattr(embedder, "load_backbone", lambda *_: pytest.fail("It was loaded."))
+    monkeypatch.setattr(networks, "load_backbone", lambda *_: pytest.fail("It was loaded."))
     (picture,) = draw_pictures(tmp_path, 1, 1)
     picture.path.write_bytes(picture.path.read_bytes()[:-500])
     with pytest.raises(InputError, match="Cannot open the picture"):
         embed_pictures([picture], backbone=dino)
+
+
+def test_a_blip_2_from_before_it_named_an_image_token_writes_the_same(pictures, describers, tmp_path):
+    config = shutil.copytree(describers["captioner"], tmp_path / "old") / "config.json"
+    config.write_text(json.dumps({k: v for k, v in json.loads(config.read_text()).items() if k != "image_token_index"}))
+    images = [open_picture(picture.path) for picture in pictures]
+    new, old = (
+        networks.Captioner(Weights.find(folder), torch.device("cpu"))(images)
+        for folder in (describers["captioner"], config.parent)
+    )
+    assert old == new and len(set(new)) > 1
 
 
 def test_a_flat_depth_map_is_embedded(pictures, dino, tmp_path):
@@ -192,7 +203,7 @@ def test_a_folder_is_known_by_its_contents(full, like, pictures, clip, tmp_path)
         ({"image": DEFAULT}, {"modalities": ["text"]}, "has no text modality, only image"),
         ({"text": f"{DEFAULT} captions=file"}, {}, "Give --captions"),
         ({"layout": f"{DEFAULT} layer=11 grid=2x2x512"}, {}, "made in another way"),
-        ({"layout": f"{DEFAULT} layer=11 grid={layout.RECIPE}"}, {"layer": 5}, "that of layer 11"),
+        ({"layout": f"{DEFAULT} layer=11 grid={networks.LAYOUT_RECIPE}"}, {"layer": 5}, "that of layer 11"),
         ({"image": "open_clip:sha256:00 folder=/gone"}, {}, "Name a copy with --backbone"),
     ],
 )
@@ -299,11 +310,11 @@ def test_the_default_backbone_has_the_papers_shapes(monkeypatch, tmp_path):
         return model, open_clip.image_transform(model.visual.image_size, is_train=False)
 
     monkeypatch.setattr(open_clip, "create_model_from_pretrained", create)
-    backbone = backbones.load_backbone(Weights.find(DEFAULT), torch.device("meta"))
-    images, grids = backbone.embed_images([Image.new("RGB", (500, 500))], layout.middle_layer(backbone.n_layers))
+    backbone = networks.load_backbone(Weights.find(DEFAULT), torch.device("meta"))
+    images, grids = backbone.embed_images([Image.new("RGB", (500, 500))], networks.middle_layer(backbone.n_layers))
     assert (backbone.n_layers, images.shape, grids.shape) == (32, (1, 1024), (1, 1280, 16, 16))
     assert Weights.find(DEFAULT).open_clip_tag()["hf_hub"] == Weights.find(DEFAULT).repository().name + "/"
-    loading.load_open_clip(Weights.find("open_clip:ViT-B-32/openai"), torch.device("meta"))
+    networks.load_open_clip(Weights.find("open_clip:ViT-B-32/openai"), torch.device("meta"))
     assert asked == [
         ("ViT-H-14", "open_clip_model.safetensors", False),
         ("ViT-B-32", "open_clip_model.safetensors", True),
@@ -312,7 +323,7 @@ def test_the_default_backbone_has_the_papers_shapes(monkeypatch, tmp_path):
 
 def test_a_stopped_run_goes_on_but_never_from_stale_work(dino, tmp_path, monkeypatch):
     pictures, seen, limit = draw_pictures(tmp_path / "pictures", 3, 2), [], [4]
-    look = embedder.Embedder._forward
+    look = embedder._Embedder._forward
 
     def counted(self, backbone, images, layer):
         if len(seen) >= limit[0]:
@@ -329,7 +340,7 @@ def test_a_stopped_run_goes_on_but_never_from_stale_work(dino, tmp_path, monkeyp
         return count
 
     monkeypatch.setattr(embedder, "BATCH_SIZE", 2)
-    monkeypatch.setattr(embedder.Embedder, "_forward", counted)
+    monkeypatch.setattr(embedder._Embedder, "_forward", counted)
     folder = shutil.copytree(dino, tmp_path / "dino")
     with pytest.raises(KeyboardInterrupt):
         embed_pictures(pictures, backbone=folder, journal=tmp_path / "journal")

@@ -1,1 +1,0 @@
-"""The processes that run the priors and the generator, so that neither delays an answer."""
