@@ -1,92 +1,132 @@
 """The very samples that decoding would cut, as `mne.Epochs`."""
 
+import importlib.util
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import mne
 import numpy as np
+from numpy.typing import NDArray
 
-from cogstream.decoder.preprocessing.contract import samples_before, samples_from_onset
+from cogstream.decoder.preprocessing.contract import Contract, samples_before, samples_from_onset
 from cogstream.decoder.preprocessing.filters import repairable
+from cogstream.decoder.preprocessing.repair import Whitener
+from cogstream.decoder.preprocessing.whitening import live_channels, robust_covariance
 from cogstream.decoder.runtime.settings import refuse_unknown
+from cogstream.decoder.stimuli import ATTENDED, IGNORED, label_of
 from cogstream.stream import channels
 from cogstream.stream.errors import InputError
 from cogstream.stream.readers import Given, read_recordings
-from cogstream.stream.signal import Header, Recording
 from cogstream.stream.timing.epocher import Drop, Epoch
 from cogstream.stream.timing.retiming import Retimer, Timing
-from cogstream.stream.timing.trials import EpochShape, TrialCutter, why_no_trials
+from cogstream.stream.timing.trials import EpochShape, Trial, TrialCutter, why_no_trials
 from cogstream.train.presets import TrainingSettings, contract_for
 
 
 def read_epochs(recordings: Given | Iterable[Given], *, split: str = "test", **options: Any) -> "mne.Epochs":
-    """Unfiltered volts from -200 ms to the end of the preset's final window, with the markers as event names.
+    """Cut the trials that decoding would, for an analysis of your own.
 
-    The `options` are `preset`, `events`, `delay_ms` and `onsets`, as in `fit`. `drop_log` has an entry for each
-    stimulus, which for a dropped one is its reason. With several recordings, the events' samples count on through them.
+    Parameters
+    ----------
+    recordings : path, mne.io.Raw, mne.Epochs, or a list of them
+        With several, the events' samples count on through them.
+    split : {"test", "train"}
+        Which files of a THINGS-EEG2 folder to read.
+    **options
+        `preset`, `events`, `delay_ms` and `onsets`, as in `fit`.
+
+    Returns
+    -------
+    mne.Epochs
+        Unfiltered volts from -200 ms to the end of the preset's final window, with the markers as event names.
+        `drop_log` has an entry for each stimulus, which for a dropped one is its reason. The montage is that of a
+        given `Raw` or `Epochs`, or else the standard places of the channels' names. `metadata` has the columns
+
+        - `marker`, `question`, `cue`: what the markers said;
+        - `attended`: whether the trial flashed its question's cue, or None if there is no cue;
+        - `flags`: faults such as `blink` or `flat`, with spaces between, judged against the other epochs.
+
+        As always in MNE, it is a DataFrame if pandas is installed, and otherwise a list of rows.
     """
     refuse_unknown(options, ["preset", "events", "delay_ms", "onsets"])
-    collected = _Collected(TrainingSettings(**options))
-    for recording in read_recordings(recordings, split, events=options.get("events")):
-        collected.add(recording)
-    return collected.as_epochs()
-
-
-class _Collected:
-    def __init__(self, settings: TrainingSettings) -> None:
-        self._settings = settings
-        self._cutter = TrialCutter(settings.events)
-        self._first: tuple[Header, EpochShape] | None = None
-        self._epochs: dict[int, tuple[int, str, np.ndarray]] = {}  # by trial: its sample, marker and (channels, times)
-        self._drops: dict[int, str] = {}
-        self._n_samples = 0
-
-    def add(self, recording: Recording) -> None:
-        timing = Timing(self._settings.delay_ms, self._settings.onsets)
+    settings, first, n_samples = TrainingSettings(**options), None, 0
+    cutter, timing = TrialCutter(settings.events), Timing(settings.delay_ms, settings.onsets)
+    kept, drops = dict[int, tuple[int, Trial, NDArray[np.float64]]](), dict[int, str]()
+    for recording in read_recordings(recordings, split, events=settings.events):
         header = Retimer(recording.header, timing, bool).header
-        self._first = self._first or (header, self._shape(header))
-        first, shape = self._first
-        if header.sfreq != first.sfreq:
-            raise InputError(f"{header.name} and {first.name} differ in rate. Read them apart.")
-        shape = shape._replace(columns=channels.pick(first.eeg_names, header.ch_names, header.name))
-        for cut in self._cutter.read(recording, shape, timing):
-            if isinstance(cut, Drop):
-                self._drops[cut.trial.number] = cut.reason
-            elif isinstance(cut, Epoch) and cut.trial.marker:
-                sample = self._n_samples + cut.trial.sample
-                self._epochs[cut.trial.number] = (sample, cut.trial.marker.id, cut.samples.T.copy())
-        self._n_samples += recording.n_samples
-
-    def as_epochs(self) -> "mne.Epochs":
-        if self._first is None or not self._epochs:
-            why = why_no_trials(Counter(self._drops.values()), self._cutter.experiment.session.ignored)
-            raise InputError(f"There is no epoch. {why}")
-        (header, shape), trials = self._first, sorted(self._epochs)
-        samples, markers, data = zip(*(self._epochs[trial] for trial in trials), strict=True)
-        if len(set(samples)) < len(samples):
-            raise InputError("Two stimuli share a sample, which mne.Epochs cannot hold. Choose among them with events.")
-        codes = {marker: code for code, marker in enumerate(sorted(set(markers)), 1)}
-        info = mne.create_info(list(header.eeg_names), header.sfreq, "eeg")
-        info["bads"] = list(header.bads)
-        n_stimuli = len(trials) + len(self._drops)
-        return mne.EpochsArray(
-            np.stack(data),
-            info,
-            np.array([(sample, 0, codes[marker]) for sample, marker in zip(samples, markers, strict=True)]),
-            tmin=-shape.before / header.sfreq,
-            event_id=codes,
-            selection=trials,
-            drop_log=tuple((self._drops[trial],) if trial in self._drops else () for trial in range(n_stimuli)),
-            verbose=False,
-        )
-
-    def _shape(self, header: Header) -> EpochShape:
+        first = first or header
         if header.preprocessed:
             raise InputError(f"{header.name} is whitened already, so it has no volts to cut. Give the raw files.")
-        contract = contract_for(header, self._settings.preset, pictures=False)
-        lengths = [samples_from_onset(header, contract.windows_ms[-1])]
-        n_channels = len(header.eeg_names)
-        return EpochShape(
-            range(n_channels), samples_before(header, contract.baseline_ms), lengths, repairable(n_channels)
+        if header.sfreq != first.sfreq:
+            raise InputError(f"{header.name} and {first.name} differ in rate. Read them apart.")
+        contract = contract_for(first, settings.preset, pictures=False)
+        columns = channels.pick(first.eeg_names, header.ch_names, header.name)
+        before, after = samples_before(first, contract.baseline_ms), samples_from_onset(first, contract.windows_ms[-1])
+        for cut in cutter.read(recording, EpochShape(columns, before, [after], repairable(len(columns))), timing):
+            if isinstance(cut, Drop):
+                drops[cut.trial.number] = cut.reason
+            elif isinstance(cut, Epoch):
+                kept[cut.trial.number] = n_samples + cut.trial.sample, cut.trial, cut.samples.T.copy()
+        n_samples += recording.n_samples
+    if first is None or not kept:
+        raise InputError(
+            f"There is no epoch. {why_no_trials(Counter(drops.values()), cutter.experiment.session.ignored)}"
         )
+    samples, trials, data = zip(*(kept[number] for number in sorted(kept)), strict=True)
+    if len(set(samples)) < len(samples):
+        raise InputError("Two stimuli share a sample, which mne.Epochs cannot hold. Choose among them with events.")
+    markers, codes = np.unique([trial.marker.id for trial in trials], return_inverse=True)
+    info = mne.create_info(list(first.eeg_names), first.sfreq, "eeg")
+    info["bads"] = list(first.bads)
+    epochs = mne.EpochsArray(
+        np.stack(data),
+        info.set_montage(_montage(recordings, first.eeg_names), on_missing="ignore", verbose="error"),
+        np.column_stack((samples, np.zeros_like(codes), codes + 1)),
+        tmin=-before / first.sfreq,
+        event_id={marker: code for code, marker in enumerate(markers.tolist(), 1)},
+        selection=sorted(kept),
+        drop_log=tuple((drops[trial],) if trial in drops else () for trial in range(len(kept) + len(drops))),
+        verbose=False,
+    )
+    with mne.use_log_level("error"):
+        epochs.metadata = _metadata(trials, _flags(epochs, contract))
+    return epochs
+
+
+def _montage(given: object, ch_names: tuple[str, ...]) -> Any:
+    source = given[0] if isinstance(given, list | tuple) else given
+    if isinstance(source, mne.io.BaseRaw | mne.BaseEpochs) and (own := source.get_montage()):
+        return own
+    metres = {}
+    for name, (right, front) in channels.positions(ch_names).items():  # the equator is 1 away from the vertex
+        down, around = np.hypot(right, front) * np.pi / 2, np.arctan2(front, right)
+        direction = [np.sin(down) * np.cos(around), np.sin(down) * np.sin(around), np.cos(down)]
+        metres[name] = 0.095 * np.array(direction)  # the radius of MNE's standard head
+    return mne.channels.make_dig_montage(metres, coord_frame="head") if metres else None
+
+
+def _flags(epochs: "mne.Epochs", contract: Contract) -> list[str]:
+    """What a whitener that is fitted on these very epochs finds wrong with each."""
+    step = max(1, int(epochs.info["sfreq"] // contract.sfreq))
+    volts = epochs.get_data(copy=False)[:, [epochs.ch_names.index(name) for name in contract.ch_names], ::step]
+    signals = (volts - volts.mean(axis=2, keepdims=True)).astype(np.float32)
+    covariance = robust_covariance(list(signals))
+    if not live_channels(covariance).any():
+        return ["flat"] * len(signals)
+    whitener = Whitener(contract, covariance, (Whitener(contract, covariance).level(signals[:1000]),))
+    return [" ".join(whitener(0, signal).flags) for signal in signals]
+
+
+def _metadata(trials: Sequence[Trial], flags: Sequence[str]) -> Any:
+    rows = [
+        {
+            "marker": trial.marker and trial.marker.id,
+            "question": trial.question and trial.question.number,
+            "cue": trial.question and trial.question.cue,
+            "attended": {ATTENDED: True, IGNORED: False}.get(label_of(trial, "attention") or ""),
+            "flags": its_flags,
+        }
+        for trial, its_flags in zip(trials, flags, strict=True)
+    ]
+    return importlib.import_module("pandas").DataFrame(rows) if importlib.util.find_spec("pandas") else rows

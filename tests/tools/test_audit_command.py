@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from cogstream.tools.audit_view import show
 from cogstream.tools.cli import app
 from cogstream.train.audit.classifiers import TITLES
 from cogstream.train.audit.design import Run, check_design
 from cogstream.train.audit.result import Audit, ClassifierScore, Control, ControlResults
+from cogstream.train.report.text import show
 
 
 def run(*arguments):
@@ -47,7 +47,8 @@ def test_a_narrow_terminal_loses_no_number_and_obeys_no_name(capsys, monkeypatch
     design = check_design([Run("[red]x\x1b[2J", [0, 1], ["a", "b"], ordered=False)])
     scores = tuple(ClassifierScore(title, 0.9 + k / 100, 0.5, 0.001) for k, title in enumerate(TITLES.values()))
     control = Control("block numbers", "across subjects", False, 2, 50, False, scores)
-    show(Audit(design.verdict, design, ControlResults(150, 4, (14, 71), (control,)), 0, False))
+    result = Audit(design.verdict, design, ControlResults(150, 4, (14, 71), (control,)), 0, False)
+    show(*result.tables(), *result.notes)
     out = capsys.readouterr().out
     assert all(f"{score.accuracy:.1%}*" in out and score.classifier in out for score in scores)
     assert "[red]x" in out

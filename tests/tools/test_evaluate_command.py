@@ -7,7 +7,7 @@ from scripted import Participant, as_raw
 
 from cogstream.stream.errors import InputError
 from cogstream.train.evaluation.results import ANY_EXPERT, FUSED, CrossValidation, Evaluation
-from cogstream.train.report import result_tables
+from cogstream.train.report import summary
 
 RELEASED = (
     "top1", "top5", "auc", "balanced_accuracy", "chance", "trials", "gallery", "unscored", "unfamiliar", "seen_stimuli",
@@ -23,10 +23,17 @@ def printed(simulated):
 
 def test_there_is_a_row_for_each_window_number_of_repetitions_and_expert(simulated, printed):
     rows = {(row["window_ms"], row["repetitions"], row["expert"]): row for row in json.loads(printed)["accuracy"]}
-    assert (len(rows), rows[700, 1, FUSED]["n"], rows[700, 2, FUSED]["n"]) == (2 * 2 * 5, 60, 20)
+    assert (len(rows), rows[700, 1, FUSED]["n"], rows[700, 2, FUSED]["n"]) == (2 * 3 * 5, 60, 20)
     assert rows[700, 1, ANY_EXPERT]["top1"]["value"] >= rows[700, 1, "image"]["top1"]["value"]
-    text = invoke("evaluate", simulated.model, simulated.subject, "--gallery", simulated.gallery)
-    assert "Accuracy (simulated participant)" in text
+
+
+def test_the_result_comes_first_and_fits_a_screen_unless_details_are_asked_for(simulated):
+    command = "evaluate", simulated.model, simulated.subject, "--gallery", simulated.gallery
+    lines = invoke(*command).splitlines()
+    assert lines[0].startswith("Single trials (simulated participant): top-1")
+    assert lines[1].startswith("All 3 repetitions")
+    assert sum(1 + len(line.rstrip()) // 80 for line in lines) <= 24
+    assert "shortlist" not in "".join(lines) and "shortlist" in invoke(*command, "--details")
 
 
 def test_saved_results_are_averaged_as_any_shell_or_release_wrote_them(printed, tmp_path):
@@ -34,7 +41,7 @@ def test_saved_results_are_averaged_as_any_shell_or_release_wrote_them(printed, 
         (tmp_path / f"{encoding}.json").write_text(printed + "\r\n", encoding)
     (tmp_path / "0.1.0.json").write_text(json.dumps({key: json.loads(printed)[key] for key in RELEASED}))
     files = list(tmp_path.iterdir())
-    assert "over 3 subjects" in invoke("evaluate", *files, "--report", tmp_path / "all.html")
+    assert "over 3 results" in invoke("evaluate", *files, "--report", tmp_path / "all.html")
     assert "utf-16.json" in (tmp_path / "all.html").read_text("utf-8")
     first = json.loads(invoke("evaluate", *files, "--json"))[0]
     assert first["top1"] == pytest.approx(json.loads(printed)["accuracy"][0]["top1"]["value"])
@@ -45,10 +52,10 @@ def test_saved_results_are_averaged_as_any_shell_or_release_wrote_them(printed, 
 
 def test_table_2_stands_beside_real_things_results_only(printed):
     result = msgspec.json.decode(printed, type=Evaluation)
-    assert not any("Table 2" in table.title for table in result_tables.tables(result))
+    assert not any("Table 2" in table.title for table in summary.tables(result))
     real = [msgspec.structs.replace(result, things=True, subject=subject) for subject in ("sub-08", "sub-01")]
-    assert {row[0]: row[2] for row in result_tables.tables(real[0])[-1].rows}["image"] == "50.5% / 74.0%"
-    assert {row[0]: row[2] for row in result_tables.spread_tables(real)[-1].rows}["image"] == "40.5% / 67.2%"
+    assert {row[0]: row[2] for row in summary.tables(real[0])[-1].rows}["image"] == "50.5 / 74.0"
+    assert {row[0]: row[2] for row in summary.spread_tables(real)[-1].rows}["image"] == "40.5 / 67.2"
 
 
 def test_cross_validation_takes_the_options_of_train(tmp_path):
@@ -71,10 +78,12 @@ def test_cross_validation_takes_the_options_of_train(tmp_path):
         ("model.safetensors run.fif --cv run", "Leave out model.safetensors"),
         ("a.fif b.fif --cv run --gallery g", "--gallery is for a model file"),
         ("model run.fif --preset paper", "--preset trains"),
+        ("model run.fif --from m", "--from trains"),
+        ("a.fif b.fif --cv run --steps 2", "--steps is for a model file"),
         ("a.json b.json --trials t.tsv", "--trials needs recordings"),
         ("a.json b.json --report .", "is a folder"),
         ("model run.fif --report .", "is a folder"),
-        ("model run.fif --trials .", "is a folder"),
+        ("model . --trials .", "is a folder"),
     ],
 )
 def test_an_option_that_cannot_apply_is_refused(arguments, cause):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import mne
 import numpy as np
 import pytest
 from scripted import Participant, as_raw, messages
@@ -50,3 +51,25 @@ def test_raw_and_epochs_train_and_test_alike(runs):
 def test_a_wrong_argument_is_an_input_error_with_its_fix(runs, call, fix):
     with pytest.raises(InputError, match=fix):
         call(runs[1])
+
+
+def test_metadata_says_what_the_markers_did_and_flags_faults():
+    person = Participant()
+    script = [("A", None), *person.attention(3, 4)]
+    recording = person.watch(script)
+    metadata = read_epochs(recording).metadata
+    assert list(metadata.columns) == ["marker", "question", "cue", "attended", "flags"]
+    assert metadata.attended[0] is None and list(metadata.question[1:]) == [0] * 24 + [1] * 24 + [2] * 24
+    assert list(metadata.attended[1:]) == list(metadata.marker[1:] == metadata.cue[1:])
+    recording.read(0, recording.n_samples)[375:475, 3] = 0
+    assert list(np.flatnonzero(read_epochs(recording).metadata["flags"] == "flat")) == [13]
+
+
+def test_the_montage_is_the_raws_own_or_else_from_the_names(runs):
+    raw = as_raw(runs[1])
+    places = read_epochs(raw).get_montage().get_positions()["ch_pos"]
+    assert places["Cz"] == pytest.approx([0, 0, 0.095], abs=1e-3) and places["O1"][0] < 0 < -places["O1"][1]
+    raw.set_montage(
+        mne.channels.make_dig_montage(dict(zip(raw.ch_names, np.eye(8, 3) + 0.01, strict=True)), coord_frame="head")
+    )
+    assert read_epochs([raw]).get_montage().get_positions()["ch_pos"]["Fz"] == pytest.approx([1.01, 0.01, 0.01])

@@ -10,7 +10,7 @@ from cogstream.tools.reproduce import jobs, preflight, steps
 from cogstream.tools.reproduce.dataset import make_plan
 from cogstream.tools.reproduce.plan import Plan, ReproductionSettings
 from cogstream.tools.reproduce.tables import make_tables, write_tables
-from cogstream.train.audit.result import Table
+from cogstream.train.report.text import Table
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ import msgspec
 from cogstream.decoder.stimuli import Stimuli
 from cogstream.stream.files import atomic
 from cogstream.tools.reproduce.plan import PAPER_MODALITIES, PRESETS, Plan
-from cogstream.train.audit.result import Table
-from cogstream.train.evaluation.published import SUBJECTS, TABLE_2
 from cogstream.train.evaluation.results import ANY_EXPERT, FUSED, Accuracy, Evaluation
 from cogstream.train.picture_scores import PAPER
+from cogstream.train.report.summary import SUBJECTS, TABLE_2
+from cogstream.train.report.text import Table
 
 Results = Mapping[str, Mapping[str, Evaluation]]  # by preset, then by subject
 PictureScores = Mapping[str, Mapping[str, Mapping[str, float]]]  # by preset, subject and measure

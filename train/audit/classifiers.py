@@ -1,21 +1,24 @@
-"""The paper's classifiers behind one interface: a function from a `Problem` to the labels of its test windows."""
+"""The paper's classifiers behind one interface: a function from a `Problem` to the labels of its test windows.
+
+scikit-learn and torch are imported only when a classifier needs them, since the design's checks need neither.
+"""
 
 import importlib.util
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cogstream.decoder.stimuli import Stimuli
 from cogstream.stream.errors import InputError
-from cogstream.train.audit.patterns import Labels
-from cogstream.train.audit.windows import Windows
+from cogstream.train.audit.design import Labels
+
+Windows = NDArray[np.float32]  # (..., n_channels, n_times)
 
 TITLES = {
     "lstm": "LSTM", "knn": "k-NN", "svm": "SVM", "mlp": "MLP", "cnn": "1D CNN", "eegnet": "EEGNet",
@@ -37,16 +40,17 @@ class Problem(NamedTuple):
 Classifier = Callable[[Problem], Labels]
 
 
-@dataclass(frozen=True)
-class NetworkSettings:
+class NetworkSettings(NamedTuple):
+    """Where the networks train, and what the joint classifier's image side is given. See `audit`."""
+
     device: str | None = None
-    stimuli: Stimuli | None = None  # the rest is for the joint classifier's image side
+    stimuli: Stimuli | None = None
     images: str | Path | None = None
     image_encoder: str | None = None
 
 
 def choose(names: str | Sequence[str], settings: NetworkSettings) -> dict[str, Classifier]:
-    """The classifiers by title. `quick` and `all` stand for several."""
+    """The classifiers of these `names`, by title. `quick` and `all` stand for several."""
     words = [name.strip().casefold() for name in (names.split(",") if isinstance(names, str) else names)]
     wanted = [name for word in words for name in {"all": ALL, "quick": QUICK}.get(word, [word])]
     if unknown := [name for name in wanted if name not in TITLES]:
@@ -57,62 +61,35 @@ def choose(names: str | Sequence[str], settings: NetworkSettings) -> dict[str, C
         raise InputError("Only the joint classifier looks at --images. Add it with --classifiers quick,joint.")
     if settings.image_encoder and not settings.images:
         raise InputError("An image encoder needs the pictures. Give their folder with --images.")
-    quick = {"knn": knn, "svm": svm, "mlp": mlp}
-    return {TITLES[name]: quick.get(name) or _network(name, settings) for name in wanted}
+    return {TITLES[name]: partial(_quick, name) if name in QUICK else _network(name, settings) for name in wanted}
 
 
-def knn(problem: Problem) -> Labels:
-    from sklearn.neighbors import KNeighborsClassifier
+def _quick(name: str, problem: Problem) -> Labels:
+    """Seven neighbours, a linear SVM, or one hidden layer of 128 for about 150 steps."""
+    from sklearn import exceptions, neighbors, neural_network, svm
 
-    return _fit_predict(KNeighborsClassifier(min(7, len(problem.train)), algorithm="brute"), problem)
-
-
-def svm(problem: Problem) -> Labels:
-    """Linear. With thousands of features, one matrix product for the kernel is far quicker than libsvm's own."""
-    from sklearn.svm import SVC
-
-    train, test = _flat(problem.train), _flat(problem.test)
-    model = SVC(C=10 / train.shape[1], kernel="precomputed").fit(train @ train.T, problem.labels)
-    return np.asarray(model.predict(test @ train.T))
-
-
-def mlp(problem: Problem) -> Labels:
-    """One hidden layer of 128, for about 150 steps."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.neural_network import MLPClassifier
-
-    batch = min(100, len(problem.train))
-    passes = math.ceil(150 / math.ceil(len(problem.train) / batch))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("error", "Training interrupted")  # scikit-learn would swallow Ctrl-C
+    train, test = problem.train.reshape(len(problem.train), -1), problem.test.reshape(len(problem.test), -1)
+    batch = min(100, len(train))
+    model = {
+        "knn": neighbors.KNeighborsClassifier(min(7, len(train)), algorithm="brute"),
+        "svm": svm.SVC(C=10 / train.shape[1], kernel="precomputed"),
+        "mlp": neural_network.MLPClassifier(
+            (128,), batch_size=batch, max_iter=math.ceil(150 / math.ceil(len(train) / batch)), random_state=problem.seed
+        ),
+    }[name]
+    if name == "svm":  # with thousands of features, one matrix product is far quicker than libsvm's own kernel
+        train, test = train @ train.T, test @ train.T
+    with warnings.catch_warnings(action="ignore", category=exceptions.ConvergenceWarning):
+        warnings.filterwarnings("ignore", "The number of unique classes")  # taken for a regression, which it is not
+        warnings.filterwarnings("error", "Training interrupted")  # the MLP would swallow Ctrl-C
         try:
-            return _fit_predict(
-                MLPClassifier((128,), batch_size=batch, max_iter=passes, random_state=problem.seed), problem
-            )
+            return np.asarray(model.fit(train, problem.labels).predict(test))
         except UserWarning as interrupted:
             raise KeyboardInterrupt from interrupted
 
 
 def _network(name: str, settings: NetworkSettings) -> Classifier:
-    from cogstream.decoder.runtime.device import choose_device
     from cogstream.train.audit import networks
 
-    device = choose_device(settings.device)
-    if name != "joint":
-        return partial(networks.supervised, networks.NETWORKS[name], device)
-
-    from cogstream.train.audit.joint import JointClassifier, PictureEncoder
-
-    pictures = PictureEncoder(Path(settings.images), settings.image_encoder) if settings.images else None
-    return JointClassifier(device, pictures, settings.stimuli)
-
-
-def _fit_predict(model: Any, problem: Problem) -> Labels:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The number of unique classes")  # taken for a regression, which it is not
-        return np.asarray(model.fit(_flat(problem.train), problem.labels).predict(_flat(problem.test)))
-
-
-def _flat(windows: Windows) -> NDArray[np.float32]:
-    return windows.reshape(len(windows), -1)
+    classify = networks.classifier(name, *settings)
+    return lambda problem: classify(*problem)

@@ -1,22 +1,17 @@
-"""An audit's result, and the same as plain text and tables for any view to draw."""
+"""An audit's result, which is also the form of `audit --json`, and the same as plain tables."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from cogstream.train.audit.design import DesignAudit, Verdict
+from cogstream.train.audit.design import CONFOUNDED_BELOW, DesignAudit, Verdict
+from cogstream.train.report.text import Table, counted, table_of
 
-STARRED_BELOW = 0.005
-
-
-class Table(NamedTuple):
-    title: str
-    columns: tuple[str, ...]
-    rows: tuple[tuple[str, ...], ...]
-    caption: str = ""
+STARRED_BELOW = 0.005  # the paper's level
 
 
 @dataclass(frozen=True)
 class ClassifierScore:
+    """One classifier's accuracy on a control's held-out trials, and the p of its lead over `chance`."""
+
     classifier: str
     accuracy: float
     chance: float
@@ -24,11 +19,17 @@ class ClassifierScore:
 
     @property
     def starred(self) -> bool:
+        """Whether it is above chance."""
         return self.p < STARRED_BELOW
+
+    def __str__(self) -> str:
+        return f"{self.accuracy:.1%}{'*' if self.starred else ''}"
 
 
 @dataclass(frozen=True)
 class Control:
+    """Every classifier's score for one choice of labels, split and filter."""
+
     labels: str  # "stimuli", "block numbers" or "randomised"
     split: str  # "shuffled", "across blocks", "across runs" or "across subjects"
     band_pass: bool
@@ -40,17 +41,21 @@ class Control:
 
 @dataclass(frozen=True)
 class ControlResults:
+    """All controls. The `notes` say what the scores mean, and which controls cannot run."""
+
     n_trials: int = 0
     n_channels: int = 0
     band: tuple[float, float] | None = None
     after_onset: tuple[Control, ...] = ()
     before_onset: Control | None = None
-    notes: tuple[str, ...] = ()  # what the scores mean, and which controls cannot run
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Audit:
-    verdict: Verdict  # the design's
+    """What `audit` finds. The `verdict` is the design's."""
+
+    verdict: Verdict
     design: DesignAudit
     controls: ControlResults
     n_ignored: int  # markers that are not stimuli
@@ -58,13 +63,14 @@ class Audit:
 
     @property
     def summary(self) -> str:
+        """What was audited, in a few words."""
         design = self.design
-        parts = [f"{design.n_trials} trials, {_count(design.n_labels, 'label')}, {_count(design.n_runs, 'run')}"]
-        if self.n_ignored:
-            parts.append(f"{_count(self.n_ignored, 'other marker')} ignored")
-        if self.simulated:
-            parts.append("simulated data")
-        return "; ".join(parts)
+        parts = [
+            f"{design.n_trials} trials, {counted(design.n_labels, 'label')}, {counted(design.n_runs, 'run')}",
+            f"{counted(self.n_ignored, 'other marker')} ignored" if self.n_ignored else "",
+            "simulated data" if self.simulated else "",
+        ]
+        return "; ".join(filter(None, parts))
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -72,53 +78,48 @@ class Audit:
         return self.design.advice + self.controls.notes
 
     def tables(self) -> list[Table]:
+        """The design's checks, and the controls after and before the stimulus."""
         tables = [design_table(self.design), _after_table(self.controls), _before_table(self.controls.before_onset)]
         suffix = " (simulated)" if self.simulated else ""
-        return [table._replace(title=table.title + suffix) for table in tables if table and table.rows]
+        return [table._replace(title=table.title + suffix) for table in tables if table.rows]
 
 
 def design_table(design: DesignAudit) -> Table:
-    rows = tuple((check.name, check.seen, _p(check.p)) for check in design.checks)
-    caption = "p is corrected for the number of checks. Below 0.001, the design is confounded."
-    return Table("Design, from the markers alone", ("check", "seen", "p"), rows, caption)
+    """What each check saw."""
+    rows = [{"check": check.name, "seen": check.seen, "p": _p(check.p)} for check in design.checks]
+    caption = f"p is corrected for the number of checks. Below {CONFOUNDED_BELOW}, the design is confounded."
+    return table_of("Design, from the markers alone", rows, caption)
 
 
-def _after_table(controls: ControlResults) -> Table | None:
-    if not controls.after_onset:
-        return None
-    rows = tuple(map(_row, controls.after_onset))
-    columns = ("labels", "split", "band-pass", "chance", *(s.classifier for s in controls.after_onset[0].scores))
-    caption = f"{controls.n_trials} trials, {_count(controls.n_channels, 'channel')}, about a third held out. "
-    if controls.band:
-        caption += f"The band is {controls.band[0]:.0f}–{controls.band[1]:.0f} Hz. "
-    caption += f"* p < {STARRED_BELOW}, binomial."
+def _after_table(controls: ControlResults) -> Table:
+    rows = [
+        {
+            "labels": control.labels,
+            "split": control.split,
+            "band-pass": "yes" if control.band_pass else "no",
+            "chance": f"{control.scores[0].chance:.1%}{'†' if control.balanced else ''}",
+            **{score.classifier: str(score) for score in control.scores},
+        }
+        for control in controls.after_onset
+    ]
+    low, high = controls.band or (0, 0)
+    caption = (
+        f"{controls.n_trials} trials, {counted(controls.n_channels, 'channel')}, about a third held out. "
+        f"The band is {low:.0f}–{high:.0f} Hz. * p < {STARRED_BELOW}, binomial."
+    )
     if any(control.balanced for control in controls.after_onset):
         caption += " † Uneven classes: balanced accuracy, against permutations."
-    return Table("Accuracy after the stimulus, no baseline subtracted", columns, rows, caption)
+    return table_of("Accuracy after the stimulus, no baseline subtracted", rows, caption)
 
 
-def _row(control: Control) -> tuple[str, ...]:
-    chance = f"{control.scores[0].chance:.1%}"
-    if control.balanced:
-        chance += "†"
-    return control.labels, control.split, "yes" if control.band_pass else "no", chance, *map(_accuracy, control.scores)
-
-
-def _before_table(control: Control | None) -> Table | None:
-    if not control:
-        return None
-    rows = tuple((s.classifier, _accuracy(s), f"{s.chance:.1%}", _p(s.p)) for s in control.scores)
+def _before_table(control: Control | None) -> Table:
+    rows = [
+        {"classifier": score.classifier, "accuracy": str(score), "expected": f"{score.chance:.1%}", "p": _p(score.p)}
+        for score in (control.scores if control else ())
+    ]
     caption = "Expected is what the stimuli of the second before would give, by permuting trials that share them."
-    return Table("Balanced accuracy before the stimulus", ("classifier", "accuracy", "expected", "p"), rows, caption)
-
-
-def _accuracy(score: ClassifierScore) -> str:
-    return f"{score.accuracy:.1%}*" if score.starred else f"{score.accuracy:.1%}"
+    return table_of("Balanced accuracy before the stimulus", rows, caption)
 
 
 def _p(p: float) -> str:
     return "< 1e-9" if p < 1e-9 else f"{p:.2g}"
-
-
-def _count(n: int, noun: str) -> str:
-    return f"1 {noun}" if n == 1 else f"{n} {noun}s"

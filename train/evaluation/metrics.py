@@ -1,6 +1,6 @@
-"""The arithmetic of an evaluation. A tie always counts against the model.
+"""The arithmetic of an evaluation: ranks, shares with their intervals, the AUC and its permutation test.
 
-`scipy.stats` takes a second to import, which `train` and `evaluate` are spared.
+A tie always counts against the model. Every interval is at 95%.
 """
 
 import math
@@ -8,14 +8,17 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri, stdtrit, xlogy
+from scipy import special, stats
 
 from cogstream.train.evaluation.results import Bin, Estimate
 
 Floats = NDArray[np.floating]
 Rows = NDArray[np.intp]
 
-_MIN_CLUSTERS = 20
+PERMUTATIONS = 1999  # with the true order that makes 2,000, so the least p is 0.0005
+MIN_CLUSTERS = 20  # a bootstrap over fewer stimuli gives intervals that are too narrow
+
+midranks = stats.rankdata
 
 
 def ranks(scores: Floats, truth: Rows) -> Rows:
@@ -24,35 +27,41 @@ def ranks(scores: Floats, truth: Rows) -> Rows:
     return np.asarray(np.count_nonzero(~(scores < own), axis=-1))
 
 
-def midranks(values: Floats) -> NDArray[np.float64]:
-    """The rank from 1 of each of `values`, lowest first. Equal ones share the mean of their ranks."""
-    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray(counts.cumsum() - (counts - 1) / 2)[place]
-
-
 def wilson(n_right: int, n: int) -> Estimate:
-    """The share of `n` independent answers that are right, with Wilson's (1927) 95% interval.
+    """The share of `n` independent answers that are right, with Wilson's interval."""
+    low, high = stats.binomtest(n_right, n).proportion_ci(method="wilson")
+    return Estimate(n_right / n, float(low), float(high))
 
-    (k + z² / 2 ± z √(k (n − k) / n + z² / 4)) / (n + z²),  for k right
+
+def proportion(values: NDArray[np.bool_] | Floats, stimuli: Rows) -> Estimate:
+    """The mean of answers' `values`, each from 0 to 1, where `stimuli` says what each answer was about.
+
+    Answers about one stimulus are not independent, so the interval is the wider of Wilson's and a bootstrap over
+    stimuli. Values between 0 and 1 vary less than hits and misses do, and so count as more answers in Wilson's.
     """
-    z = float(ndtri(0.975))
-    centre, margin = n_right + z**2 / 2, z * math.sqrt(n_right * (n - n_right) / n + z**2 / 4)
-    low = (centre - margin) / (n + z**2) if n_right else 0.0
-    high = (centre + margin) / (n + z**2) if n_right < n else 1.0
-    return Estimate(n_right / n, low, high)
-
-
-def proportion(hits: NDArray[np.bool_], stimuli: Rows) -> Estimate:
-    """The wider of Wilson's interval and a bootstrap over stimuli, since trials of one stimulus are not independent."""
-    independent = wilson(int(hits.sum()), len(hits))
+    mean, variance = float(values.mean()), float(values.var())
+    n = round(len(values) * (mean * (1 - mean) / variance if variance > 1e-9 else 1))
+    independent = wilson(round(mean * n), n)
     low, high = independent.low, independent.high
     cluster = np.unique(stimuli, return_inverse=True)[1]
-    if cluster.max() + 1 >= _MIN_CLUSTERS:
-        right, shown = np.bincount(cluster, hits), np.bincount(cluster)
+    if cluster.max() + 1 >= MIN_CLUSTERS:
+        right, shown = np.bincount(cluster, values), np.bincount(cluster)
         draws = np.random.default_rng(0).integers(len(shown), size=(500, len(shown)))
         spread = np.percentile(right[draws].sum(axis=1) / shown[draws].sum(axis=1), [2.5, 97.5])
         low, high = min(low, spread[0]), max(high, spread[1])
-    return Estimate(float(hits.mean()), float(low), float(high))
+    return Estimate(mean, float(low), float(high))
+
+
+def mean_of_folds(values: Sequence[float], n_trials: int) -> Estimate:
+    """The mean of k folds' shares, which were measured on `n_trials` in all.
+
+    Folds share training data, so Student's interval takes the variance s² (1 / k + 1 / (k − 1)) (Nadeau and Bengio,
+    2003). It is never narrower than Wilson's, or folds that happen to agree would claim certainty.
+    """
+    k, mean = len(values), float(np.mean(values))
+    margin = float(special.stdtrit(k - 1, 0.975) * np.sqrt(np.var(values, ddof=1) * (1 / k + 1 / (k - 1))))
+    least = wilson(round(mean * n_trials), n_trials)
+    return Estimate(mean, max(min(mean - margin, least.low), 0.0), min(max(mean + margin, least.high), 1.0))
 
 
 def chance(truth: Rows, size: float, k: int = 1) -> float:
@@ -70,33 +79,6 @@ def balanced_accuracy(hits: NDArray[np.bool_], truth: Rows) -> float:
     return float(np.mean(right[shown > 0] / shown[shown > 0]))
 
 
-def auc(margins: Floats, positive: NDArray[np.bool_]) -> Estimate | None:
-    """The area under the ROC curve, with Hanley and McNeil's interval."""
-    m, n = int(positive.sum()), int((~positive).sum())
-    if not m or not n:
-        return None
-    area = float((midranks(margins)[positive].sum() - m * (m + 1) / 2) / (m * n))
-    m, n = min(m, n), max(m, n)  # the wider of the two ways round
-    a = min(max(area, 1 / (m + 2)), 1 - 1 / (m + 2))  # or a perfect score would claim certainty
-    variance = a * (1 - a) + (m - 1) * (a / (2 - a) - a**2) + (n - 1) * (2 * a**2 / (1 + a) - a**2)
-    margin = 1.96 * float(np.sqrt(max(variance, 0) / (m * n)))
-    return Estimate(area, max(0.0, area - margin), min(1.0, area + margin))
-
-
-def mean_of_folds(values: Sequence[float], n_trials: int) -> Estimate:
-    """The mean of k folds' shares, which were measured on `n_trials` in all.
-
-    Folds share training data, so Student's interval takes the variance s² (1 / k + 1 / (k − 1)) (Nadeau and Bengio,
-    2003). It is never narrower than Wilson's, or folds that happen to agree would claim certainty.
-    """
-    k, mean = len(values), float(np.mean(values))
-    if k < 2:
-        return Estimate(mean, 0.0, 1.0)
-    margin = float(stdtrit(k - 1, 0.975) * np.sqrt(np.var(values, ddof=1) * (1 / k + 1 / (k - 1))))
-    least = wilson(round(mean * n_trials), n_trials)
-    return Estimate(mean, max(min(mean - margin, least.low), 0.0), min(max(mean + margin, least.high), 1.0))
-
-
 def wolpaw_bits(accuracy: float, size: float) -> float:
     """The bits in one choice among N = `size` that is right with P = `accuracy` (Wolpaw et al., 2002); 0 up to chance.
 
@@ -104,7 +86,7 @@ def wolpaw_bits(accuracy: float, size: float) -> float:
     """
     if accuracy <= 1 / size:
         return 0.0
-    nats = np.log(size) + xlogy(accuracy, accuracy) + xlogy(1 - accuracy, (1 - accuracy) / (size - 1))
+    nats = np.log(size) + special.xlogy(accuracy, accuracy) + special.xlogy(1 - accuracy, (1 - accuracy) / (size - 1))
     return float(nats / np.log(2))
 
 
@@ -118,8 +100,116 @@ def reliability(p: Floats, hits: NDArray[np.bool_], n_bins: int = 10) -> tuple[f
     return sum(abs(each.p - each.accuracy) * each.n for each in bins) / len(p), bins
 
 
+def groups_of(labels: Rows) -> list[Rows]:
+    """For each distinct label in rising order, the places at which it stands."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+
+
 def disjoint_sets(truth: Rows, k: int) -> Rows:
     """Each stimulus's trials in the order shown, `k` at a time: (n, k). What is left over is not used."""
-    order = np.argsort(truth, kind="stable")
-    each = np.split(order, np.flatnonzero(np.diff(truth[order])) + 1)
-    return np.concatenate([trials[: len(trials) // k * k].reshape(-1, k) for trials in each])
+    return np.concatenate([trials[: len(trials) // k * k].reshape(-1, k) for trials in groups_of(truth)])
+
+
+def rotated(labels: Rows, runs: Sequence[Rows], rng: np.random.Generator) -> Rows:
+    """`labels`, with those of each of `runs` moved on by a random number of trials.
+
+    Unlike a shuffle, a rotation keeps blocks and the spacing of targets, so drift cannot pass for a response.
+    """
+    moved = labels.copy()
+    for trials in runs:
+        moved[trials] = np.roll(labels[trials], rng.integers(len(trials)))
+    return moved
+
+
+class RankedScores:
+    """The AUC of single trials. The scores are ranked once, so that the AUC of any other labelling is a quick sum.
+
+    The AUC is the mean over the stimuli shown of Mann and Whitney's U / (m (n − m)), where U compares a stimulus's
+    score on its own m trials with its score on the others. Guessing gives 0.5, however uneven the classes.
+
+    Parameters
+    ----------
+    scores : array, shape (n_trials, gallery)
+        In the order shown.
+    truth, runs : array, shape (n_trials,)
+        Each trial's column in `scores`, and the number of its recording.
+    concepts : array, shape (gallery,), optional
+        For pictures that are new to the model: a number for each, shared by those that are not independent.
+    """
+
+    def __init__(self, scores: Floats, truth: Rows, runs: Rows, concepts: Rows | None = None) -> None:
+        shown, self._labels, self._counts = np.unique(truth, return_inverse=True, return_counts=True)
+        self.is_defined = len(shown) > 1
+        relative = scores[:, shown] - scores.mean(axis=1, keepdims=True)  # for two classes, half of the margin
+        self._ranks = stats.rankdata(relative.T, axis=1).T - (len(truth) + 1) / 2
+        self._weights = 1 / (self._counts * np.maximum(len(truth) - self._counts, 1) * len(shown))
+        self._runs, self.concepts = groups_of(runs), None if concepts is None else concepts[shown]
+
+    def auc(self) -> float:
+        """The AUC of the true labels."""
+        return 0.5 + float(self._ranks[np.arange(len(self._labels)), self._labels] @ self._weights[self._labels])
+
+    def estimate(self) -> Estimate:
+        """The AUC with its interval: Hanley and McNeil's for two stimuli, and for more the spread of `null_aucs`."""
+        area = self.auc()
+        if len(self._counts) == 2:
+            m, n = sorted(self._counts.tolist())  # the wider of the two ways round
+            a = min(max(area, 1 / (m + 2)), 1 - 1 / (m + 2))  # or a perfect score would claim certainty
+            variance = (a * (1 - a) + (m - 1) * (a / (2 - a) - a**2) + (n - 1) * (2 * a**2 / (1 + a) - a**2)) / (m * n)
+        else:
+            variance = self.null_aucs(np.random.default_rng(0)).var()
+        margin = 1.96 * math.sqrt(max(variance, 0))
+        return Estimate(area, max(0.0, area - margin), min(1.0, area + margin))
+
+    def null_aucs(self, rng: np.random.Generator) -> Floats:
+        """`PERMUTATIONS` draws of the AUC that a model without skill would have."""
+        return 0.5 + (self._of_rotated_runs(rng) if self.concepts is None else self._of_swapped(self.concepts, rng))
+
+    def _of_rotated_runs(self, rng: np.random.Generator) -> Floats:
+        """Each run's labels are rotated as by `rotated`. All rotations at once are a circular cross-correlation."""
+        sums = np.zeros(PERMUTATIONS)
+        for trials in self._runs:
+            shown, labels = np.unique(self._labels[trials], return_inverse=True)
+            weights = (labels == np.arange(len(shown))[:, None]) * self._weights[shown, None]
+            spectrum = np.fft.rfft(self._ranks[np.ix_(trials, shown)].T).conj() * np.fft.rfft(weights)
+            sums += rng.choice(np.fft.irfft(spectrum.sum(axis=0), len(trials)), PERMUTATIONS)
+        return sums
+
+    def _of_swapped(self, concepts: Rows, rng: np.random.Generator) -> Floats:
+        """Pictures swap their embeddings, each with all its trials, and those of a concept stay together.
+
+        A picture evokes the same response each time. If that happens to suit its embedding, it does so on every
+        repetition, and a test that moved single trials would take one lucky picture for many.
+        """
+        sums = np.stack([self._ranks[trials].sum(axis=0) for trials in groups_of(self._labels)])
+        sums *= self._weights[:, None]
+        concepts = np.unique(concepts, return_inverse=True)[1]
+        places = rng.permuted(np.tile(np.arange(concepts.max() + 1), (PERMUTATIONS, 1)), axis=1)[:, concepts]
+        swapped = np.argsort(places + rng.random(places.shape), axis=1)
+        return np.asarray(sums[np.argsort(concepts), swapped].sum(axis=1))
+
+
+def two_classes(margins: Floats, positive: NDArray[np.bool_]) -> RankedScores:
+    """For trials of two classes, where `margins` say by how much the `positive` one leads."""
+    return RankedScores(np.column_stack((-margins, margins)), positive.astype(int), np.zeros(len(margins), int))
+
+
+def auc(margins: Floats, positive: NDArray[np.bool_]) -> Estimate | None:
+    """The AUC of `two_classes`, or None if only one of them was shown."""
+    ranked = two_classes(margins, positive)
+    return ranked.estimate() if ranked.is_defined else None
+
+
+def p_value(folds: Sequence[RankedScores], seed: int = 0) -> float:
+    """How often a model without skill has as high a mean AUC over the test sets of `folds`.
+
+    For one test set this is exact. In a cross-validation each fold's test labels also trained the other folds, so a
+    chance likeness of two folds counts twice, and that doubles the variance of the mean. The null is widened by √2.
+    """
+    rng = np.random.default_rng(seed)
+    seen = float(np.mean([fold.auc() for fold in folds]))
+    null = np.mean([fold.null_aucs(rng) for fold in folds], axis=0)
+    if len(folds) > 1:
+        null = null.mean() + math.sqrt(2) * (null - null.mean())
+    return float(1 + np.sum(null >= seen - 1e-9)) / (1 + PERMUTATIONS)

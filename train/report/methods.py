@@ -1,20 +1,21 @@
-"""A methods paragraph, ready to paste. Each sentence is read off the models or the result that it describes."""
+"""A methods paragraph, ready to paste. Each sentence is read off what was recorded as the models ran."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.metadata import version
+
+import numpy as np
 
 from cogstream.decoder.experts.ensemble import Member
 from cogstream.decoder.experts.own import OwnExpert
 from cogstream.decoder.model import Model
-from cogstream.decoder.preprocessing.contract import ALL_CHANNELS, Contract, Preparation
-from cogstream.decoder.preprocessing.preprocessor import DEFAULT_CALIBRATION
+from cogstream.decoder.preprocessing.contract import ALL_CHANNELS, Contract
+from cogstream.decoder.preprocessing.whitening import live_channels
 from cogstream.stream.timing.retiming import Timing
-from cogstream.train.evaluation.permutation import PERMUTATIONS
-from cogstream.train.evaluation.results import CrossValidation, Estimate, Evaluation, QuestionResults
+from cogstream.train.evaluation.metrics import PERMUTATIONS
+from cogstream.train.evaluation.results import CrossValidation, Estimate, Evaluation
 from cogstream.train.evaluation.trials import Predictions
-from cogstream.train.report.document import Section
-from cogstream.train.report.words import counted, listed, p_is
+from cogstream.train.report.figures import Section
+from cogstream.train.report.text import counted, decimal, listed, p_is, percent
 
 _BY_NAME = {
     "template": "a match to each class's evoked response that allows for each trial's latency and amplitude",
@@ -37,7 +38,10 @@ _VERDICTS = {
     "confounded": "were confounded, so the results may reflect drift and not the stimuli",
     "inconclusive": "could not be judged",
 }
-_AUDIT = "The order of the stimuli was checked for confounds with time (Ahmed et al., 2022):"
+_FOLDS = {
+    "time": "stretches of consecutive trials was held out in turn, and trials close to it were left out of training",
+    "concept": "sets of whole concepts was held out in turn",
+}
 _REFERENCES = {
     "Ahmed et al., 2022": "Ahmed, Wilbur, Bharadwaj and Siskind (2022). Confounds in the data: comments on “Decoding "
     "brain representations by multimodal learning of neural activity and visual features”. IEEE TPAMI.",
@@ -53,89 +57,54 @@ _REFERENCES = {
 }
 
 
-def methods_section(result: Evaluation, predictions: Predictions) -> Section:
-    model = predictions.scorer.model
-    return _section(
-        *_software(model, result.simulated),
-        *_epochs([predictions]),
-        _decoder([predictions]),
-        *_training(model),
-        *_test(result, predictions),
-        *_trials_used([result], [predictions]),
-        *_results(result),
-        *_permutation_test(result.p),
-        *_questions(result.questions),
-        _audit(model.training["verdict"], predictions.design.verdict),
-    )
-
-
-def folds_methods_section(result: CrossValidation, folds: Sequence[Predictions]) -> Section:
-    model = folds[0].scorer.model
-    return _section(
-        *_software(model, result.simulated),
-        *_epochs(folds),
-        _decoder(folds),
-        f"It was trained to {_task(model)}.",
-        f"Each of {len(folds)} {result.by}s was held out in turn, with {counted(result.trials, 'test trial')} in all. "
-        "The whitening, the experts, their weights and the probabilities were fitted anew on the other "
-        f"{result.by}s alone.",
-        *_trials_used([fold.evaluation for fold in result.folds], folds),
-        *_mean_results(result),
-        *_permutation_test(result.mean.p),
-        *_questions(result.questions),
-        f"{_AUDIT} the recordings {_VERDICTS[result.verdict]}.",
-    )
-
-
-def _section(*sentences: str) -> Section:
-    paragraph = " ".join(sentences)
+def methods_section(result: Evaluation, folds: Sequence[Predictions]) -> Section:
+    """The paragraph and its references. What holds for some `folds` only is said of those."""
+    names = [fold.name for fold in result.folds] if isinstance(result, CrossValidation) else [""]
+    sentences = [f"{'Simulated EEG' if result.simulated else 'EEG'} was decoded with cogstream {version('cogstream')}."]
+    for describe in (_preprocessing, _decoder):
+        said = {name: list(describe(fold)) for name, fold in zip(names, folds, strict=True)}
+        for sentence in sorted(
+            {text: None for each in said.values() for text in each}, key=lambda text: _place_of(text, said.values())
+        ):
+            true_of = [name for name in names if sentence in said[name]]
+            sentences.append(sentence if true_of == names else f"With {listed(true_of)} held out: {sentence}")
+    sentences += _validation(result, folds)
+    paragraph = " ".join([*sentences, *_trials(result, folds), *_results(result, folds)])
     cited = [reference for citation, reference in _REFERENCES.items() if citation in paragraph]
     reminder = "Add the participants, the equipment, and whatever was done to the files before cogstream read them."
     return Section("Methods", [paragraph], notes=[reminder, *cited])
 
 
-def _software(model: Model, simulated: bool) -> Iterator[str]:
-    trained_by, tested_by = model.training["cogstream"], version("cogstream")
-    yield f"{'Simulated EEG' if simulated else 'EEG'} was decoded with cogstream {tested_by}."
-    if trained_by != tested_by:
-        yield f"The model was trained with version {trained_by}."
+def _place_of(sentence: str, descriptions: Iterable[list[str]]) -> int:
+    return max(each.index(sentence) for each in descriptions if sentence in each)
 
 
-def _epochs(tests: Sequence[Predictions]) -> Iterator[str]:
-    model = tests[0].scorer.model
-    contract, sizes = model.contract, sorted({len(each.scorer.model.contract.ch_names) for each in tests})
-    channels = counted(sizes[0], "channel") if len(sizes) == 1 else f"{sizes[0]} to {sizes[-1]} channels"
-    yield f"Epochs of {channels} ran from stimulus onset to {contract.windows_ms[-1]} ms."
+def _preprocessing(fold: Predictions) -> Iterator[str]:
+    model, contract = fold.scorer.model, fold.scorer.model.contract
+    yield f"Epochs of {counted(len(contract.ch_names), 'channel')} ran from onset to {contract.windows_ms[-1]} ms."
     if contract.preprocessed:
         yield f"The training epochs came already whitened, and were read at {contract.sfreq:g} Hz."
     else:
-        yield from _onsets(contract.timing, [timing for each in tests for timing in each.timings])
-        yield from _earlier_filters(contract.preparation)
+        yield from _onsets(contract.timing, fold.timings)
+        earlier = contract.preparation
+        sides = {"high": earlier.highpass, "low": earlier.lowpass} if earlier else {}
+        if filters := [f"{side}-pass filtered at {hertz:g} Hz" for side, hertz in sides.items() if hertz]:
+            yield f"By their headers, the training recordings had been {listed(filters)}."
         yield f"Each epoch was {listed(list(_steps(contract)))}."
-        yield "A channel that was flat or noisy in an epoch was replaced there by its regression on the others."
-    yield from _whitener(tests[0])
-    if len(contract.picks) < len(contract.ch_names):
-        yield f"The decoder read the {len(contract.picks)} posterior channels."
-
-
-def _earlier_filters(preparation: Preparation | None) -> Iterator[str]:
-    sides = {"high": preparation.highpass, "low": preparation.lowpass} if preparation else {}
-    if filters := [f"{side}-pass filtered at {hertz:g} Hz" for side, hertz in sides.items() if hertz]:
-        yield f"By their headers, the training recordings had been {listed(filters)}."
-
-
-def _whitener(predictions: Predictions) -> Iterator[str]:
-    model, calibrate = predictions.scorer.model, predictions.settings.calibrate
     if model.covariances:
-        source = "the training trials"
-    elif any(each.reason == "calibrating" for each in predictions.unscored):
-        source = f"the first {calibrate or DEFAULT_CALIBRATION:g} s of each test session"
-    else:
-        return
-    yield f"The noise covariance came from {source}."
-    follows = model.contract.follows_noise if calibrate is None else calibrate > 0
-    if follows:
-        yield "Where a session's noise changed, the whitening followed it, by earlier trials, without their labels."
+        yield "The noise covariance came from the training trials."
+        is_live = np.any([live_channels(covariance) for covariance in model.covariances.values()], axis=0)
+        if dead := np.array(contract.ch_names)[~is_live].tolist():
+            yield f"Dead in the training recordings, and so not used: {listed(dead)}."
+    is_calibrated = any(row.drop_reason == "calibrating" for row in fold.table)
+    if is_calibrated:
+        yield "The noise covariance came from the first trials of each test session."
+    adapts = contract.follows_noise if fold.settings.calibrate is None else fold.settings.calibrate > 0
+    if adapts and (model.covariances or is_calibrated):
+        yield "Where a session's noise changed, the whitening adapted to it, from earlier trials and without labels."
+    if len(contract.picks) < len(contract.ch_names):
+        read = [contract.ch_names[pick] for pick in contract.picks]
+        yield f"The decoder read {len(read)} of the channels ({listed(read, 20)})."
 
 
 def _steps(contract: Contract) -> Iterator[str]:
@@ -164,16 +133,19 @@ def _onset_rule(timing: Timing) -> str:
     return f"{source} shifted by {timing.delay_ms:+g} ms" if timing.delay_ms else source
 
 
-def _decoder(tests: Sequence[Predictions]) -> str:
-    """The experts that gave the final answers. Each fold, and each person of a model, may have kept others."""
-    scorers = dict.fromkeys(each.scorer for predictions in tests for each in predictions.scored)
-    members = [member for scorer in scorers for member in scorer.model.blends[-1].members]
-    experts, training = list(dict.fromkeys(map(_expert, members))), tests[0].scorer.model.training
-    opening = f"The decoder (preset “{training['preset']}”, seed {training['seed']}) was"
-    if len(experts) == 1:
-        return f"{opening} {experts[0]}."
-    among = " some or all of" if len(scorers) > 1 else ""
-    return f"{opening} a weighted sum of{among}: {'; '.join(experts)}."
+def _decoder(fold: Predictions) -> Iterator[str]:
+    """The experts that gave the final answers. Each person of a model may have others."""
+    model, training = fold.scorer.model, fold.scorer.model.training
+    scorers = dict.fromkeys(each.scorer for each in fold.scored)
+    experts = sorted({_expert(member) for scorer in scorers for member in scorer.model.blends[-1].members})
+    what = experts[0] if len(experts) == 1 else f"a weighted sum of: {'; '.join(experts)}"
+    yield f"The decoder (preset “{training['preset']}”, seed {training['seed']}) was {what}."
+    if training["cogstream"] != version("cogstream"):
+        yield f"It was trained with version {training['cogstream']}."
+    if training["preset"] == "paper":
+        yield "The loss was cross-entropy." if model.has_classes else "The loss was contrastive."
+    if earlier := training.get("from"):
+        yield f"Training started from {counted(len(earlier), 'earlier model')} ({listed(earlier)})."
 
 
 def _expert(member: Member) -> str:
@@ -186,101 +158,96 @@ def _expert(member: Member) -> str:
     return described + origin
 
 
-def _training(model: Model) -> Iterator[str]:
-    training = model.training
-    source = counted(len(training["recordings"]), "recording")
-    if len(people := training.get("people", ())) > 1:
-        source += f" of {len(people)} people"
-    yield f"It was trained on {counted(training['trials'], 'trial')} from {source} to {_task(model)}."
-    if training["preset"] == "paper":
-        yield "The loss was cross-entropy." if model.has_classes else "The loss was contrastive."
-    if earlier := training.get("from"):
-        yield f"Experts from {counted(len(earlier), 'earlier model')} ({listed(earlier)}) were kept if they helped."
-    yield f"Its settings and probabilities were fitted on held-out {training['held_out']} of the training data."
-
-
 def _task(model: Model) -> str:
     if model.attention:
         return "tell attended stimuli from ignored ones"
     if model.has_classes:
         return f"tell apart {len(model.stimuli)} classes ({listed(model.stimuli.ids, 6)})"
-    return f"predict the {listed(list(model.dims))} embeddings of {len(model.stimuli):,} stimuli"
+    return f"predict the pictures' {listed(list(model.dims))} embeddings"
 
 
-def _test(result: Evaluation, predictions: Predictions) -> Iterator[str]:
-    source = counted(len(predictions.runs), "recording")
-    yield f"It was tested on {counted(result.trials, 'other trial')} from {source}, decoded as they would be live."
-    if predictions.scorer.model.has_classes:
+def _validation(result: Evaluation, folds: Sequence[Predictions]) -> Iterator[str]:
+    """What was trained on, and what was tested on."""
+    model, training = folds[0].scorer.model, folds[0].scorer.model.training
+    if isinstance(result, CrossValidation):
+        tasks = dict.fromkeys(_task(fold.scorer.model) for fold in folds)
+        yield f"It was trained to {' or, depending on the fold, to '.join(tasks)}."
+        scheme = _FOLDS.get(result.by, f"{result.by}s was held out in turn")
+        yield f"Each of {len(folds)} {scheme}, with {counted(result.trials, 'test trial')} in all."
+        source = "the remaining trials and the earlier models" if training.get("from") else "the remaining trials alone"
+        yield f"Each fold's decoder and probabilities came from {source}."
         return
-    yield f"Each was ranked against a gallery of {result.gallery:,} stimuli."
-    if result.seen_stimuli:
-        yield f"Training had shown {result.seen_stimuli:,} of the test stimuli too."
-    elif result.seen_concepts:
-        yield f"The test stimuli were new, but training had shown {result.seen_concepts:,} of their concepts."
-    else:
-        yield "Training had shown none of the test stimuli or their concepts."
+    source = counted(len(training["recordings"]), "recording")
+    source += f" of {len(people)} people" if len(people := training.get("people", ())) > 1 else ""
+    yield f"It was trained on {counted(training['trials'], 'trial')} from {source} to {_task(model)}."
+    yield f"Its settings and probabilities were fitted on held-out {training['held_out']} of the training data."
+    if learned := training.get("learned"):
+        yield f"It then learned from {learned:,} more trials as it ran, {training['trials'] + learned:,} in all."
+    source = counted(len(folds[0].runs), "recording")
+    yield f"It was tested on {counted(result.trials, 'other trial')} from {source}, decoded as they would be live."
 
 
-def _trials_used(results: Sequence[Evaluation], tests: Sequence[Predictions]) -> Iterator[str]:
-    model = tests[0].scorer.model
-    if not model.attention and any(each.trial.candidates for predictions in tests for each in predictions.scored):
+def _trials(result: Evaluation, folds: Sequence[Predictions]) -> Iterator[str]:
+    """What the test trials were ranked against, and which were changed or left out."""
+    model = folds[0].scorer.model
+    if result.pairwise:
+        sizes = sorted({len(fold.scorer.gallery) for fold in folds})
+        yield f"Each trial was ranked against a gallery of {' or '.join(f'{size:,}' for size in sizes)} pictures."
+        if result.seen_stimuli:
+            yield f"Training had shown {result.seen_stimuli:,} of the test pictures too, so the test is not zero-shot."
+        elif result.seen_concepts:
+            yield f"Training had shown {result.seen_concepts:,} of their concepts, so the test is not zero-shot."
+        else:
+            yield "Training had shown none of the test pictures or their concepts (zero-shot)."
+    if not model.attention and any(each.trial.candidates for fold in folds for each in fold.scored):
         yield "Where the markers named candidates, the answer was chosen among those."
     if not model.contract.preprocessed:
         yield "Trials with gross artefacts were left out of training, but not of testing."
-    if unscored := sum((Counter(result.unscored) for result in results), Counter[str]()):
-        reasons = listed([f"{reason}: {count:,}" for reason, count in unscored.items()])
-        yield f"In addition, {counted(unscored.total(), 'trial')} could not be scored ({reasons})."
+    if result.repaired:
+        channels = listed([f"{name} in {counted(count, 'trial')}" for name, count in result.repaired.items()], 6)
+        yield f"Dead or noisy channels in test trials were replaced by their regression on the others: {channels}."
+    if result.unscored:
+        reasons = listed([f"{reason}: {count:,}" for reason, count in result.unscored.items()])
+        yield f"In addition, {counted(sum(result.unscored.values()), 'trial')} could not be scored ({reasons})."
 
 
-def _results(result: Evaluation) -> Iterator[str]:
+def _results(result: Evaluation, folds: Sequence[Predictions]) -> Iterator[str]:
+    mean = "The mean over the folds of the" if len(folds) > 1 else "The"
     yield (
-        f"Single-trial accuracy was {_percent(result.top1)}, where the best guess without EEG gives "
+        f"{mean} single-trial accuracy was {_with_ci(result.top1, percent)}, where the best guess without EEG gives "
         f"{result.chance:.1%}; balanced accuracy was {result.balanced_accuracy:.1%}."
     )
-    if result.auc:
-        yield f"The area under the ROC curve was {_area(result.auc)}."
-
-
-def _mean_results(result: CrossValidation) -> Iterator[str]:
-    mean = result.mean
-    yield (
-        f"Mean single-trial accuracy over the folds was {_percent(mean.top1)}, where the best guess without EEG gives "
-        f"{result.chance:.1%}; balanced accuracy was {_percent(mean.balanced_accuracy)}."
-    )
-    if mean.auc:
-        yield f"The mean area under the ROC curve was {_area(mean.auc)}."
-    if result.lda and result.lda.auc:
-        yield f"Shrinkage linear discriminant analysis on the same folds reached {_area(result.lda.auc)}."
-
-
-def _permutation_test(p: float | None) -> Iterator[str]:
-    if p is not None:
-        yield (
-            "A permutation test of the decoder's area under the ROC curve, with the labels rotated within each "
-            f"recording {PERMUTATIONS:,} times, gave {p_is(p)}."
+    if (pooled := result.row(pooled=True)) and result.pairwise and pooled.pairwise:
+        later = f", and {_with_ci(pooled.pairwise)} from all {pooled.repetitions} repetitions" * (
+            pooled.repetitions > 1
         )
-
-
-def _questions(questions: QuestionResults | None) -> Iterator[str]:
-    if questions:
+        yield f"Pairwise accuracy (chance 0.5) was {_with_ci(result.pairwise)} from single trials{later}."
+    if result.auc and result.p is not None:
+        kind = ", each stimulus against the rest," if result.gallery > 2 else ""
+        yield f"{mean} area under the ROC curve{kind} was {_with_ci(result.auc)}."
+        moved = dict.fromkeys(
+            "the labels rotated within each recording" if fold.ranked_scores.concepts is None else
+            "the embeddings exchanged between whole pictures"
+            for fold in folds
+        )  # fmt: skip
+        widened = ", and the null widened by √2 because the folds share training data" if len(folds) > 1 else ""
+        yield f"Its {p_is(result.p)} is from {PERMUTATIONS:,} permutations, with {' or '.join(moved)}{widened}."
+    if isinstance(result, CrossValidation) and result.lda and result.lda.auc:
+        yield f"Shrinkage linear discriminant analysis on the same folds reached {_with_ci(result.lda.auc)}."
+    if questions := result.questions:
         rule = questions.when_sure
         yield (
             f"In {counted(questions.n, 'cued question')}, evidence was added up over trials until the best candidate's "
             f"probability reached {questions.confidence:g} or the question ended. That took a mean of "
-            f"{rule.seconds:.1f} s, and the answer was right in {_percent(rule.accuracy)}; chance was "
-            f"{questions.chance:.1%}."
+            f"{rule.seconds:.1f} s, and {rule.right} were right, {rule.wrong} wrong and {rule.undecided} undecided; "
+            f"chance was {questions.chance:.1%}."
         )
+    training, test = _VERDICTS[result.verdict], _VERDICTS[str(result.test_verdict)]
+    found = (
+        f"the recordings {test}" if training == test else f"the training recordings {training}; the test ones {test}"
+    )
+    yield f"The order of the stimuli was checked for confounds with time (Ahmed et al., 2022): {found}."
 
 
-def _audit(training: str, test: str) -> str:
-    if training == test:
-        return f"{_AUDIT} the training and test recordings {_VERDICTS[test]}."
-    return f"{_AUDIT} the training recordings {_VERDICTS[training]}; the test recordings {_VERDICTS[test]}."
-
-
-def _percent(estimate: Estimate) -> str:
-    return f"{estimate.value:.1%} (95% CI {100 * estimate.low:.1f}–{100 * estimate.high:.1f})"
-
-
-def _area(estimate: Estimate) -> str:
-    return f"{estimate.value:.3f} (95% CI {estimate.low:.3f}–{estimate.high:.3f})"
+def _with_ci(estimate: Estimate, form: Callable[[Estimate], str] = decimal) -> str:
+    return form(estimate).replace("(", "(95% CI ")

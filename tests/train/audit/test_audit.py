@@ -14,7 +14,7 @@ from cogstream.decoder.stimuli import Stimuli
 from cogstream.stream.errors import InputError
 from cogstream.stream.readers import read_recordings
 from cogstream.stream.signal import Event, Gap, Header, Recording
-from cogstream.train.audit import ALL, audit, joint, networks, windows
+from cogstream.train.audit import ALL, audit, controls, networks
 from cogstream.train.audit.classifiers import NetworkSettings, Problem, choose
 
 SVM = ["svm"]
@@ -110,7 +110,7 @@ def test_broken_trials_count_in_the_design_but_not_in_the_controls():
 
 
 def test_recordings_are_let_go_and_the_sample_is_bounded(monkeypatch):
-    monkeypatch.setattr(windows, "MAX_TRIALS", 150)
+    monkeypatch.setattr(controls, "MAX_TRIALS", 150)
     alive = []
 
     def recordings():
@@ -188,35 +188,13 @@ def test_joint_training_learns_from_embeddings_only_if_they_differ_between_class
     assert accuracies[0] > 0.8 > 0.5 > accuracies[1]
 
 
-def test_joint_training_changes_the_image_encoder_and_spares_the_pretrained_one(easy, tmp_path, monkeypatch):
-    import timm.models
-
-    torch.manual_seed(0)
-    timm.models._hub.save_for_hf(timm.create_model("test_resnet"), tmp_path / "encoder", safe_serialization=True)
-    for k in range(6):
-        Image.new("RGB", (8, 8), tuple(100 * (1 + k // 3) * np.eye(3, dtype=int)[k % 3])).save(tmp_path / f"p{k}.png")
-    monkeypatch.setattr(joint, "SIDE", 32)
-    classify = choose("joint", NetworkSettings("cpu", None, tmp_path, str(tmp_path / "encoder")))["joint"]
-    fresh, trained = classify.pictures.body, classify.pictures.body()
-    before = next(trained.parameters()).detach().clone()
-    monkeypatch.setattr(classify.pictures, "body", lambda: trained)
-    assert np.mean(classify(easy[0]) == easy[1]) > 0.8
-    assert (next(trained.parameters()) - before).abs().max() > 1e-4
-    assert next(fresh().parameters()).equal(before)
-    (tmp_path / "p5.png").unlink()
-    with pytest.raises(InputError, match="no picture with the id p5"):
-        joint.PictureEncoder(tmp_path, str(tmp_path / "encoder")).inputs(["p5"])
-
-
 def test_the_triplet_loss_is_torchs_over_every_negative():
     eeg, images = torch.randn(2, 6, 4, generator=torch.Generator().manual_seed(0))
     labels = torch.tensor([0, 0, 1, 1, 1, 2])
     anchor, negative = torch.nonzero(labels[:, None] != labels).T
-    reference = torch.nn.TripletMarginWithDistanceLoss(
-        distance_function=lambda a, b: -(a * b).sum(dim=1), margin=joint.MARGIN
-    )
+    reference = torch.nn.TripletMarginWithDistanceLoss(distance_function=lambda a, b: -(a * b).sum(dim=1), margin=1)
     expected = reference(eeg[anchor], images[anchor], images[negative])
-    torch.testing.assert_close(joint.triplet_loss(eeg, images, labels), expected)
+    torch.testing.assert_close(networks.triplet_loss(eeg, images, labels), expected)
 
 
 def test_eegchannelnet_gets_the_gradients_of_double_precision():
@@ -234,3 +212,23 @@ def test_real_randomised_recordings_pass(data, folder):
     result = audit(read_recordings(sorted((data / folder).iterdir())), classifiers=["knn"])
     assert result.verdict == "sound"
     assert starred(row(result, "block numbers"))
+
+
+def test_joint_training_learns_from_pictures(easy, tmp_path):
+    import timm.models
+
+    torch.manual_seed(0)
+    timm.models._hub.save_for_hf(timm.create_model("test_resnet"), tmp_path / "encoder", safe_serialization=True)
+    for k in range(6):
+        Image.new("RGB", (8, 8), tuple(100 * (1 + k // 3) * np.eye(3, dtype=int)[k % 3])).save(tmp_path / f"p{k}.png")
+    classify = choose("joint", NetworkSettings("cpu", None, tmp_path, str(tmp_path / "encoder")))["joint"]
+    assert np.mean(classify(easy[0]) == easy[1]) > 0.8
+    with pytest.raises(InputError, match="no picture with the id q"):
+        classify(easy[0]._replace(shown=np.full(90, "q")))
+
+
+@pytest.mark.parametrize("n_times", [4, 43, 70])
+def test_the_cnn_has_no_adaptive_pool_which_apples_gpu_would_refuse(n_times):
+    network = networks.cnn(3, n_times, 2)
+    assert network(torch.zeros(5, 3, n_times)).shape == (5, 2)
+    assert not any("Adaptive" in type(layer).__name__ for layer in network.modules())

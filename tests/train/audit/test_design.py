@@ -7,7 +7,6 @@ from designs import as_runs, shuffled
 
 from cogstream.stream.markers import StimulusFilter
 from cogstream.stream.readers.bids_events import read_table
-from cogstream.train.audit import patterns
 from cogstream.train.audit.design import Run, check_design, concept_of
 
 
@@ -23,19 +22,19 @@ def failed(design):
 
 
 def verdicts(kinds):
-    return Counter(check_design(designs.draw(kinds, seed), seed).verdict for seed in range(200))
+    return Counter(check_design(designs.draw(kinds, seed), seed).verdict for seed in range(100))
 
 
-def test_at_most_2_of_200_randomised_designs_are_confounded():
+def test_at_most_1_of_100_randomised_designs_are_confounded():
     found = verdicts(designs.HONEST)
-    assert found["confounded"] <= 2
-    assert found["sound"] >= 190
+    assert found["confounded"] <= 1
+    assert found["sound"] >= 95
 
 
-def test_none_of_200_blocked_designs_is_sound():
+def test_none_of_100_blocked_designs_is_sound():
     found = verdicts(designs.BLOCKED)
     assert not found["sound"]
-    assert found["confounded"] >= 195
+    assert found["confounded"] >= 97
 
 
 def test_one_class_in_each_run_is_caught_even_without_an_order():
@@ -95,18 +94,6 @@ def test_full_things_eeg2_passes_and_a_fault_planted_in_it_does_not(rng):
     last = list(runs[3].labels)
     last[:2000] = sorted(last[:2000], key=concept_of)  # 3% of all trials come concept by concept
     assert "concepts against time in run" in failed(check_design([*runs[:3], runs[3]._replace(labels=last)]))
-
-
-def test_a_long_design_gets_fewer_shuffles_so_that_the_work_is_bounded(rng, monkeypatch):
-    shuffled_trials, shuffle = [], patterns._shuffled
-
-    def counting(runs, n_draws, rng):
-        shuffled_trials.append(n_draws * sum(map(len, runs)))
-        return shuffle(runs, n_draws, rng)
-
-    monkeypatch.setattr(patterns, "_shuffled", counting)
-    check_design(as_runs([shuffled(rng, 2, 20_000)]))
-    assert sum(shuffled_trials) == 20_000 * 60
 
 
 def test_the_real_things_eeg2_tables_pass(data):

@@ -8,7 +8,7 @@ from cogstream.decoder import load
 from cogstream.stream.signal import Gap
 from cogstream.train import evaluate, fit
 from cogstream.train.evaluation import metrics
-from cogstream.train.report import result_tables
+from cogstream.train.report import summary
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,7 @@ def test_the_decisions_are_serves_and_the_time_is_the_stimulis(attention):
 
 def test_a_fixed_number_answers_as_a_question_that_ends_there(attention):
     person, model = attention
-    recording = person.watch(person.attention(20, 3), gain=0.4)
+    recording = person.watch(person.attention(12, 3), gain=0.4)
     found = evaluate(model, recording).questions
     standings = [each for each in decisions(load(model), recording, confidence=1 - 1e-12) if not each.final]
     for row in found.fixed:
@@ -75,5 +75,32 @@ def test_picture_questions_and_cues_outside_the_candidates():
     assert [row.trials for row in found.fixed] == [1, 2, 3, 4]
     assert found.fixed[-1].accuracy.low > 0.4
     assert result.test_verdict != "confounded"
-    assert any("In 2 more the cue was no candidate" in line for line in result_tables.sentences(result))
-    assert "Questions (simulated participant)" in [table.title for table in result_tables.tables(result)]
+    assert any("In 2 more the cue was no candidate" in line for line in summary.sentences(result))
+    assert "Questions (simulated participant)" in [table.title for table in summary.tables(result)]
+
+
+def speller(person, n_letters, rounds):
+    """A 3 × 3 grid. `rounds` says how many rounds of six flashes each letter gets."""
+    flashes, script = ["A+B+C", "D+E+F", "G+H+I", "A+D+G", "B+E+H", "C+F+I"], []
+    for cue, n_rounds in zip(person.rng.choice(list("ABCDEFGHI"), n_letters), rounds, strict=True):
+        order = np.concatenate([person.rng.permutation(flashes) for _ in range(n_rounds)])
+        script += [(f"cogstream/ask/{cue}", None)]
+        script += [(str(flash), 1.4 * np.eye(8)[0] * (cue in flash) + np.eye(8)[1]) for flash in order]
+    return script
+
+
+def test_a_repetition_is_a_whole_round_and_rows_end_with_the_shortest_question(attention):
+    person, model = attention
+    found = evaluate(model, person.watch(speller(person, 4, [5, 2, 4, 5]))).questions
+    assert [(row.repetitions, row.trials) for row in found.fixed] == [(1, 6), (2, 12)]
+    assert [each.question for each in found.each] == [0, 1, 2, 3]
+
+
+def test_an_undecided_question_is_neither_right_nor_wrong_and_earns_no_bits(attention):
+    person, model = attention
+    result = evaluate(model, person.watch(person.attention(8, 2), gain=0.6), confidence=0.9999)
+    rule, n_sure = result.questions.when_sure, sum(each.sure for each in result.questions.each)
+    assert rule.accuracy.value > 0.5 and n_sure < 4
+    assert (rule.right, rule.wrong, rule.undecided) == (n_sure, 0, 8 - n_sure)
+    assert rule.bits_per_minute == pytest.approx(60 * np.log2(6) * n_sure / 8 / rule.seconds)
+    assert f"{n_sure} right, 0 wrong and {8 - n_sure} undecided" in summary.sentences(result)[1]

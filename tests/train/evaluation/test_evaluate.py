@@ -1,4 +1,5 @@
 import csv
+import itertools
 from dataclasses import replace
 
 import mne
@@ -11,7 +12,8 @@ from cogstream.decoder.stimuli import Stimuli
 from cogstream.stream.errors import InputError
 from cogstream.stream.signal import Gap
 from cogstream.train import evaluate, fit
-from cogstream.train.report import result_tables
+from cogstream.train.evaluation import trials
+from cogstream.train.report import summary
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +33,7 @@ def pictures():
 
 
 def says(result, text):
-    return any(text in line for line in result_tables.sentences(result))
+    return any(text in line for line in summary.sentences(result))
 
 
 def read_rows(path, dialect="excel-tab"):
@@ -59,7 +61,7 @@ def test_it_warns_as_a_live_decoder_does(classes):
     assert live.status().warnings
     assert set(live.status().warnings) <= set(result.warnings)
     assert says(result, "Warning: Answers are unreliable")
-    assert says(result, "do not show that the model is better than chance")
+    assert says(result, "do not show that decoding is better than chance")
 
 
 def test_a_test_in_blocks_is_called_confounded(classes):
@@ -126,3 +128,29 @@ def test_the_table_is_never_written_over_other_files(classes, tmp_path):
         with pytest.raises(InputError, match=cause):
             evaluate(classes[1], [], trials=tmp_path / name)
         assert (tmp_path / name).read_text() == "onset\tduration\n"
+
+
+def test_pairwise_is_how_often_the_picture_shown_outscores_another_and_all_repetitions_are_pooled(pictures):
+    person, model, responses = pictures
+    recording = person.watch(person.showing(responses, 3), gain=0.3)
+    result = evaluate(model, recording)
+    finals = [each for each in messages(load(model), recording, top_k=30) if each.final]
+    assert result.pairwise.value == pytest.approx(np.mean([(30 - each.shown.rank) / 29 for each in finals]))
+    ranks = [[c.id for c in each.pooled.top].index(each.shown.id) for each in finals if each.pooled.repetitions == 3]
+    pooled = result.row(pooled=True)
+    assert (pooled.repetitions, pooled.n) == (3, 30)
+    assert pooled.pairwise.value == pytest.approx(1 - np.mean(ranks) / 29)
+
+
+def test_a_results_repr_is_one_line_that_keeps_its_marks(classes):
+    person, model = classes
+    result = evaluate(model, person.watch(sorted(person.classes(60), key=lambda step: step[0])))
+    assert len(repr(result)) < 120
+    assert all(part in repr(result) for part in ("60 trials", f"AUC {result.auc.value:.3f}", "simulated", "CONFOUNDED"))
+
+
+def test_of_two_warnings_on_one_subject_only_the_later_is_kept(classes, monkeypatch):
+    person, model = classes
+    said = itertools.chain(["Noise is up by 3.1. Check it."] * 5, itertools.repeat("Noise is up by 4.0. It adapts."))
+    monkeypatch.setattr(trials, "warnings_of", lambda _: [next(said)])
+    assert evaluate(model, person.watch(person.classes(10))).warnings == ["Noise is up by 4.0. It adapts."]

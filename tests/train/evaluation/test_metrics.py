@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
-from scipy import stats
 from scipy.signal import lfilter
 from sklearn.metrics import roc_auc_score
 
-from cogstream.train.evaluation import metrics, permutation
-from cogstream.train.evaluation.permutation import RankedScores, p_value
+from cogstream.train.evaluation import metrics
+from cogstream.train.evaluation.metrics import RankedScores, p_value
 
 
 def test_ties_count_against_the_model_and_intervals_allow_for_clusters():
@@ -47,7 +46,7 @@ def test_drift_over_blocks_or_between_runs_is_not_significant():
 
 def test_p_and_the_interval_hold_their_level_though_folds_share_training_data(monkeypatch):
     """A nearest-mean classifier, cross-validated over four runs of slow noise, 200 times."""
-    monkeypatch.setattr(permutation, "PERMUTATIONS", 99)
+    monkeypatch.setattr(metrics, "PERMUTATIONS", 99)
     rng, p, covered = np.random.default_rng(0), [], []
     for _ in range(200):
         noise = lfilter([1], [1, -0.7], rng.normal(size=(4, 30, 40)), axis=1)
@@ -66,9 +65,27 @@ def test_a_perfect_auc_on_few_trials_is_not_certain():
     assert perfect.value == perfect.high == 1 and perfect.low < 0.8
 
 
-def test_midranks_and_wilsons_interval_are_scipys():
-    values = np.random.default_rng(0).integers(20, size=50) / 3
-    np.testing.assert_array_equal(metrics.midranks(values), stats.rankdata(values))
-    for n_right, n in [(0, 1), (0, 40), (13, 40), (40, 40)]:
-        ours = metrics.wilson(n_right, n)
-        assert (ours.low, ours.high) == pytest.approx(tuple(stats.binomtest(n_right, n).proportion_ci(method="wilson")))
+def test_the_null_holds_the_auc_of_each_rotation():
+    rng = np.random.default_rng(0)
+    truth, scores, one_run = rng.integers(3, size=11), rng.normal(size=(11, 3)), np.zeros(11, int)
+    expected = {round(RankedScores(scores, np.roll(truth, k), one_run).auc(), 9) for k in range(11)}
+    assert set(RankedScores(scores, truth, one_run).null_aucs(rng).round(9)) == expected
+
+
+@pytest.mark.parametrize("per_concept", [1, 4])
+def test_p_holds_its_level_when_new_pictures_repeat(per_concept, monkeypatch):
+    """Each concept evokes a steady response, which has nothing to do with its embedding."""
+    monkeypatch.setattr(metrics, "PERMUTATIONS", 99)
+    rng, concepts, by_picture, by_trial = np.random.default_rng(0), np.arange(24) // per_concept, [], []
+    for _ in range(200):
+        truth = rng.permutation(np.arange(240) % 24)
+        scores = rng.normal(size=(24, 24))[np.ix_(concepts[truth], concepts)] + rng.normal(size=(240, 24))
+        by_picture.append(p_value([RankedScores(scores, truth, np.zeros(240, int), concepts)]))
+        by_trial.append(p_value([RankedScores(scores, truth, np.zeros(240, int))]))
+    assert np.mean(np.less_equal(by_picture, 0.05)) < 0.08 < 0.15 < np.mean(np.less_equal(by_trial, 0.05))
+
+
+def test_the_interval_of_a_mean_of_fractions_is_that_of_their_spread():
+    values = np.random.default_rng(0).random(400)
+    found = metrics.proportion(values, np.zeros(400, int))
+    assert found.high - found.low == pytest.approx(2 * 1.96 * values.std() / 20, rel=0.05)

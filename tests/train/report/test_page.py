@@ -10,11 +10,11 @@ import sys
 from dataclasses import replace
 from datetime import date
 from importlib.metadata import version
-from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 from xml.etree import ElementTree
 
+import mne
 import numpy as np
 import pytest
 import tiny_sdxl
@@ -24,21 +24,10 @@ from scripted import Participant, as_raw
 from tiny_targets import VISION, tiny_dinov2
 from wire import browser_page
 
-from cogstream.decoder import load
-from cogstream.decoder.experts import classifier
-from cogstream.decoder.experts.ensemble import Member
-from cogstream.decoder.model import Model
-from cogstream.decoder.runtime.settings import Settings
 from cogstream.stream.errors import InputError
-from cogstream.stream.readers import read_recordings
-from cogstream.train import fit, simulation
-from cogstream.train.evaluation.evaluate import summarise
-from cogstream.train.evaluation.published import published
-from cogstream.train.evaluation.results import Estimate
-from cogstream.train.evaluation.trials import examine
+from cogstream.train import cross_validate, fit, read_epochs, simulation
 from cogstream.train.report import figures
-from cogstream.train.report.document import Page, Plot, Section
-from cogstream.train.report.methods import _BY_KIND, _expert, _training, methods_section
+from cogstream.train.report.text import key_to, short_names
 from cogstream.train.simulation.drawings import draw_pictures
 from cogstream.train.targets import embed_pictures
 
@@ -90,7 +79,7 @@ def lab(tmp_path_factory):
 def test_it_names_the_model_recordings_classes_date_version_and_command(lab):
     digest = hashlib.sha256(lab.model.read_bytes()).hexdigest()
     for expected in (
-        f"Model {lab.model} (preset live, SHA-256 {digest[:16]}",
+        f"Model {lab.model} (preset live, seed 0, SHA-256 {digest[:16]}",
         "Trained on train_raw.fif; 150 trials",
         f"Tested on {lab.test}; 120 trials",
         f"{HOSTILE[0]} (100)",
@@ -124,47 +113,9 @@ def test_it_finds_the_planted_response_and_every_figure_has_axes_and_a_caption(l
         assert re.search(rf"<b>Figure {number}\. {title}\.</b> \w", lab.report.html)
 
 
-def test_the_confusions_and_each_class_agree_with_the_result(lab):
-    rows = {row["concept"]: row for row in lab.report.result["by_concept"]}
-    counts = [str(row["answered"].get(name, 0)) for row in rows.values() for name in rows]
-    assert " ".join(counts) in " ".join(lab.report.figures()["Confusions"])
-    for name, row in rows.items():
-        precision = row["answered"][name] / sum(each["answered"].get(name, 0) for each in rows.values())
-        cells = rf"{re.escape(name)} {row['n']} {row['top1']:.1%} \(\S+\) {precision:.1%}"
-        assert re.search(cells, lab.report.section("By class"))
-
-
 def test_the_audit_takes_the_models_events(lab):
     assert "Test recordings: sound (120 trials, 2 labels, 1 run; 30 other markers ignored)" in lab.report.text
     assert 'role="alert"' not in lab.report.html
-
-
-def test_the_methods_are_true_of_the_model(lab):
-    methods, names = lab.report.section("Methods"), [m.name for m in Model.load(lab.model).blends[-1].members]
-    for expected in (
-        "Epochs of 4 channels ran from stimulus onset to 700 ms",
-        "shifted by +0.1 ms",
-        "trained on 150 trials from 1 recording",
-        "held-out stretches of time",
-        "the whitening followed it",
-        "tested on 120 other trials",
-        f"ROC curve was {lab.report.result['auc']['value']:.3f}",
-    ):
-        assert expected in methods
-    assert ("arXiv:1409.0107" in methods) == ("ERP covariance" in names)
-    assert not re.search("the expert “|ridge|perceptron|gallery|posterior|Simulated", methods)
-
-
-def test_the_methods_name_the_loss_that_a_paper_class_model_had(lab):
-    model = Model.load(lab.model)
-    said = " ".join(_training(replace(model, training={**model.training, "preset": "paper"})))
-    assert "The loss was cross-entropy." in said and "contrastive" not in said + _BY_KIND["paper"]
-    assert "loss" not in lab.report.section("Methods")
-
-
-@pytest.mark.parametrize("name", [*classifier.EXPECTED, "MLP", "paper", "linear 0-50 Hz", "earlier power", "tuned MLP"])
-def test_the_methods_describe_every_built_in_expert(name):
-    assert not _expert(Member(None, name)).startswith("the expert")
 
 
 def test_users_text_stays_text_and_the_page_needs_no_other_file(lab):
@@ -173,18 +124,6 @@ def test_users_text_stays_text_and_the_page_needs_no_other_file(lab):
     drawn = lab.report.figures()
     assert set(HOSTILE) <= set(drawn["Recall by class"])
     assert f"{HOSTILE[0]} (100)" in drawn["Responses by label"]
-
-
-def test_any_script_is_drawn_and_control_characters_are_not(tmp_path):
-    name = "顔\x1b\udcff"  # the last is a byte of a file's name that is not UTF-8
-    with figures.style():
-        plot = Plot("Title", name, figures.by_name([name], [Estimate(0.5, 0.4, 0.6)], "Recall"))
-        sections = [Section("Section", plots=[plot])]
-        page = Page(title=name, warnings=[], sentences=[name], about={}, sections=sections, simulated=False)
-        page.write(tmp_path / "r.html")
-        drawing = ElementTree.fromstring(base64.b64decode(plot.source.partition(",")[2]))
-    assert "<h1>顔\ufffd\ufffd</h1>" in (tmp_path / "r.html").read_text("utf-8")
-    assert "顔\ufffd\ufffd" in drawing.itertext()
 
 
 def test_nothing_is_out_of_sight_on_a_phone_or_in_print(lab):
@@ -228,8 +167,9 @@ def test_saved_results_get_a_page_that_leads_with_a_confound(lab, tmp_path):
     (tmp_path / "b.json").write_text(json.dumps(lab.report.result | {"test_verdict": "confounded"}))
     report = Report(tmp_path / "r.html", tmp_path / "a.json", tmp_path / "b.json")
     assert report.text.startswith(f"Some of these results come from a confounded design {tmp_path / 'b.json'}.")
-    assert f"mean top-1 {lab.report.result['top1']['value']:.1%}" in report.text
-    assert {"a.json", "b.json"} <= set(report.figures()["Each result"])
+    assert f"mean AUC {lab.report.result['auc']['value']:.3f}" in report.text
+    assert "top-1" not in report.text and "subjects" not in report.text
+    assert {"…a…", "…b…"} <= set(report.figures()["Each result"])
 
 
 def test_cross_validation_and_questions_have_sections_of_their_own(tmp_path):
@@ -237,24 +177,12 @@ def test_cross_validation_and_questions_have_sections_of_their_own(tmp_path):
     runs = [saved(as_raw(person.watch(person.attention(6, 4))), tmp_path / f"run{k}_raw.fif") for k in (1, 2)]
     report = Report(tmp_path / "r.html", *runs, "--cv", "run")
     for fold in report.result["folds"]:
-        assert f"{fold['ours']['auc']:.3f}" in report.section("Cross-validation")
-    assert {"run1_raw.fif", "run2_raw.fif", "shrinkage LDA"} <= set(report.figures()["Each fold"])
+        assert f"{fold['ours']['auc']:.3f}" in report.section("Accuracy")
+    assert {"…1…", "…2…", "shrinkage LDA"} <= set(report.figures()["Each fold"])
     assert "12 cued questions" in report.section("Questions") and "Questions against time" in report.figures()
     assert "attended 48 " in report.section("By class")
     assert "Each of 2 runs was held out in turn, with 288 test trials" in report.section("Methods")
     assert "When the model looks" not in report.figures()
-
-
-@pytest.mark.parametrize(
-    ("name", "said"), [("classes", "ridge regression"), ("paper", "CognitionCapturer's EEG encoder")]
-)
-def test_a_released_model_is_described_by_what_it_does(name, said):
-    released = Path(__file__).parents[2] / "released/0.1.0"
-    predictions = examine(
-        load(released / f"{name}.safetensors"), read_recordings(released / "recording.vhdr"), Settings()
-    )
-    (methods,) = methods_section(summarise(predictions), predictions).paragraphs
-    assert said in methods and not re.search("low-pass|line noise|Sosulski|followed", methods)
 
 
 def test_things_eeg2_stands_beside_table_2_and_the_audit_takes_the_gallerys_concepts(tmp_path):
@@ -270,13 +198,14 @@ def test_things_eeg2_stands_beside_table_2_and_the_audit_takes_the_gallerys_conc
     replace(gallery, concepts=[f"kind {row % 30}" for row in range(200)]).save(tmp_path / "gallery")
     report = Report(tmp_path / "r.html", tmp_path / "model", subject, "--gallery", tmp_path / "gallery")
     (ours,) = (row for row in report.result["accuracy"] if (row["window_ms"], row["expert"]) == (700, "image"))
-    top1, top5 = published("image", ["sub-08"])
-    row = f"image {ours['top1']['value']:.1%} / {ours['top5']['value']:.1%} {top1:.1%} / {top5:.1%}"
+    row = f"image {100 * ours['top1']['value']:.1f} / {100 * ours['top5']['value']:.1f} 50.5 / 74.0"
     assert row in report.section("Beside the paper")
-    assert f"700 ms 1 image 200 {ours['top1']['value']:.1%}" in report.section("Each expert")
+    assert f"700 ms image {ours['top1']['value']:.1%}" in report.section("Each expert")
     assert "The best 10 and the worst 10 of 30" in report.section("By concept")
     assert "concepts against time in run" in report.section("Confound audit")
-    assert "posterior channels" in report.section("Methods") and "gallery of 200 stimuli" in report.section("Methods")
+    assert "read 17 of the channels" in report.section("Methods") and "gallery of 200 pictures" in report.section(
+        "Methods"
+    )
 
 
 @pytest.mark.filterwarnings(f"ignore:{tiny_sdxl.SCHEDULER_WARNING}")
@@ -297,3 +226,53 @@ def test_every_stimulus_has_its_generated_picture_and_the_first_have_maps(tmp_pa
     for concept in stimuli.concepts[-2:]:
         assert {"shown", "own embedding", "image expert"} <= set(report.figures()[concept])
     assert report.html.count(" (simulated).</b>") == len(report.figures())
+
+
+def test_the_confusions_and_each_class_agree_with_the_result(lab):
+    rows = {row["concept"]: row for row in lab.report.result["by_concept"]}
+    shares = [f"{row['answered'].get(name, 0) / row['n']:.0%}" for row in rows.values() for name in rows]
+    assert " ".join(shares) in " ".join(lab.report.figures()["Confusions"])
+    for name, row in rows.items():
+        precision = row["answered"][name] / sum(each["answered"].get(name, 0) for each in rows.values())
+        assert f"{name} {row['n']} {row['top1']:.1%} {precision:.1%}" in lab.report.section("By class")
+
+
+def test_uneven_classes_lead_with_the_auc_and_have_no_top_1_or_shortlist(lab):
+    assert "Single trials: AUC" in lab.report.text
+    assert "top-1" not in lab.report.text and "shortlist" not in lab.report.text
+
+
+@pytest.mark.parametrize(
+    ("names", "kept"),
+    [
+        ([f"data/sub-01_task-oddball_run-{k:02}_eeg.vhdr" for k in (1, 2, 11)], ["…01…", "…02…", "…11…"]),
+        (["congruent, left visual field", "incongruent, left visual field"], ["…", "in…"]),
+        (["a face of someone whom you know", "the house that you live in", "car"], ["1: a face of so…", "car"]),
+        (["顔" * 12, "家" * 12], ["1: 顔顔顔顔顔顔…"]),
+    ],
+)
+def test_long_names_keep_what_differs_and_get_a_key(names, kept):
+    labels = short_names(names)
+    assert len(set(labels)) == len(names) and set(kept) <= set(labels)
+    assert all(
+        f"“{label}” is {name}" in key_to(names) for label, name in zip(labels, names, strict=True) if label != name
+    )
+
+
+def test_wide_names_leave_the_confusion_matrix_most_of_its_figure():
+    with figures.style():
+        figure = figures.confusions([letter * 30 for letter in "顔家車猫犬"], np.eye(5, dtype=int))
+        figure.draw_without_rendering()
+    assert min(figure.axes[0].get_position().size) > 0.45
+
+
+def test_a_notebook_goes_from_a_speller_to_a_plot_a_score_and_a_report(data, tmp_path):
+    run = data / "speller/sub-09/run1_raw.fif"
+    epochs = read_epochs(run).apply_baseline()
+    evokeds = {"attended": epochs["attended"].average(), "ignored": epochs["not attended"].average()}
+    assert [each.nave for each in evokeds.values()] == [150, 750]
+    (figure,) = mne.viz.plot_compare_evokeds(evokeds, picks="Cz", show=False)
+    assert {"attended", "ignored"} <= {line.get_label() for line in figure.axes[0].lines}
+    result = cross_validate(run, "time", report=tmp_path / "report.html")
+    assert result.auc.value > 0.85 and result.questions.n == 5 and "AUC" in repr(result)
+    assert f"{result.auc.value:.3f}" in (tmp_path / "report.html").read_text("utf-8")
