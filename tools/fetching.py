@@ -37,7 +37,7 @@ class Needs:
 
             found += scoring_downloads()
         if self.audit:
-            from cogstream.train.audit.joint import encoder_download
+            from cogstream.train.audit.networks import encoder_download
 
             found.append(encoder_download())
         return list(dict.fromkeys(found))

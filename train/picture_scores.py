@@ -26,7 +26,7 @@ from cogstream.stream.errors import InputError
 from cogstream.stream.files import atomic
 from cogstream.stream.pictures import open_picture
 from cogstream.stream.terminal import brief, track
-from cogstream.train.targets.loading import load_open_clip
+from cogstream.train.targets.networks import load_open_clip
 from cogstream.train.targets.sources import Weights
 
 # CognitionCapturer on THINGS-EEG2. SwAV is a distance; the four before it are two-way identification rates.

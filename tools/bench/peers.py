@@ -24,7 +24,7 @@ from cogstream.stream.signal import Recording
 from cogstream.stream.timing.epocher import Epoch
 from cogstream.stream.timing.retiming import Timing
 from cogstream.stream.timing.trials import EpochShape, TrialCutter
-from cogstream.train.evaluation.baseline import shrinkage_lda
+from cogstream.train.evaluation.cross_validation import shrinkage_lda
 
 with warnings.catch_warnings(action="ignore"):  # it makes deprecated calls on import
     from braindecode.models import EEGNet

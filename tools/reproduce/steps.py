@@ -9,7 +9,7 @@ import msgspec
 from filelock import FileLock
 
 from cogstream.decoder import load
-from cogstream.decoder.pictures.folder import PictureFolder
+from cogstream.decoder.pictures.renderer import PictureFolder
 from cogstream.decoder.runtime.settings import Settings
 from cogstream.decoder.stimuli import Stimuli
 from cogstream.stream.errors import InputError
@@ -20,8 +20,7 @@ from cogstream.tools.reproduce.plan import PAPER_MODALITIES, PRESETS, Plan, Pres
 from cogstream.train import evaluate, fit
 from cogstream.train.evaluation import reconstruction
 from cogstream.train.evaluation.trials import examine
-from cogstream.train.targets import embed_pictures
-from cogstream.train.targets.journal import journal_for
+from cogstream.train.targets import embed_pictures, journal_for
 
 log = logging.getLogger(__name__)
 

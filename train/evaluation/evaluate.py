@@ -11,7 +11,7 @@ from msgspec import structs
 
 from cogstream.decoder import load
 from cogstream.decoder.model import Model
-from cogstream.decoder.pictures.folder import PictureFolder
+from cogstream.decoder.pictures.renderer import PictureFolder
 from cogstream.decoder.pictures.settings import PictureSettings
 from cogstream.decoder.preprocessing.filters import Resampler
 from cogstream.decoder.runtime.settings import Settings, refuse_unknown

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cogstream.decoder.pictures.folder import PictureFolder
+from cogstream.decoder.pictures.renderer import PictureFolder
 from cogstream.stream.errors import InputError
 from cogstream.stream.markers import parse
 from cogstream.stream.pictures import list_pictures
