@@ -4,10 +4,9 @@ An array does not say which picture each row is, so the user states the order, a
 """
 
 import logging
-import pickle
-import zipfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
@@ -21,13 +20,17 @@ from cogstream.stream.errors import InputError
 from cogstream.stream.pictures import list_pictures, open_picture, read_table
 from cogstream.stream.readers.pickles import load_dict
 from cogstream.stream.readers.things import N_TEST_IMAGES, image_id
+from cogstream.train.audit.design import concept_of
+from cogstream.train.evaluation.metrics import groups_of
 from cogstream.train.targets.sources import Provenance, Weights
 
 log = logging.getLogger(__name__)
 
 Features = NDArray[np.float32]  # (n_stimuli, width)
 
-_N_TRAINING_IMAGES, _IMAGES_PER_CONCEPT = 16540, 10
+Matrix = NDArray[np.floating]
+
+MIN_ROWS, MAX_ROWS = 100, 400  # for the test of order: with fewer a right order can fail to show, and more add little
 
 
 class FeatureRow(NamedTuple):
@@ -45,20 +48,31 @@ def stimuli_from_arrays(
     backbone: str | Path | None = None,
     check: bool = True,
 ) -> Stimuli:
-    """Stimuli whose targets are `arrays`: for each modality an array, a tensor, a dict of vectors, or `FILE[:KEY]`.
+    """Make stimuli from features that you already have.
 
-    `rows` states the order: a folder of pictures, a table with the column `id`, `things-train`, `things-test`, or a
-    list of ids. An array has a row for each of those, or one for each concept, in the order of their first rows.
-    `backbone` names the model that made the features. With `check`, features that contradict the order are refused.
+    Parameters
+    ----------
+    arrays : dict
+        For each modality an array or tensor of shape (n_stimuli, width), a dict of vectors, or `FILE[:KEY]`. An array
+        may instead have a row for each concept, in the order of their first stimuli.
+    rows : list of str, or path
+        Which stimulus each row is: a list of ids, a folder of pictures, a table with the column `id` and perhaps
+        `concept`, `things-train` or `things-test`. Where no concept is given, that of `cat/1` is `cat`.
+    backbone : str, optional
+        The model that made the features, as `embed` names it.
+    check : bool
+        Whether to refuse features that contradict the order.
+
+    Returns
+    -------
+    Stimuli
     """
     if not isinstance(arrays, Mapping) or not arrays or CLASS in arrays:
         raise InputError(f"Name the modality of each array, as in {{'image': features}}. {CLASS!r} is not free.")
     stated = _read_rows(rows)
-    targets = {}
-    for modality, given in arrays.items():
-        features = read_features(str(given)) if isinstance(given, str | Path) else given
-        targets[modality] = _line_up(modality, features, stated)
-    sources = {modality: _source(backbone, modality) for modality in targets} if backbone else {}
+    targets = {modality: _line_up(modality, given, stated) for modality, given in arrays.items()}
+    details = {"text": {"captions": "file"}}  # so that `embed --like` asks for the same texts
+    sources = {m: str(Provenance(Weights.find(backbone).name, details.get(m, {}))) for m in targets} if backbone else {}
     try:
         stimuli = Stimuli([row.id for row in stated], [row.concept for row in stated], targets, sources)
     except InputError as error:
@@ -97,7 +111,7 @@ def read_features(place: str) -> Any:
         return content[key]
     if key is None and len(content) == 1:
         return next(iter(content.values()))
-    if key is None and content and all(_is_vector(value) for value in content.values()):
+    if key is None and content and all(hasattr(v, "squeeze") and v.squeeze().ndim == 1 for v in content.values()):
         return content
     names = list(map(str, content))[:8]
     raise InputError(f"{path} holds {', '.join(names) or 'nothing'}. Choose one by writing {path}:NAME.")
@@ -109,39 +123,28 @@ def _load(path: Path) -> Any:
         return read_tensors(path, "file of features")[0]
     if suffix not in (".npy", ".npz", ".pt", ".pth"):
         raise InputError(f"Cannot read features from {path}. Save them as .npy, .npz, .pt or .safetensors.")
-    try:
-        if suffix in (".pt", ".pth"):
-            return torch.load(path, map_location="cpu", weights_only=True)
-        with path.open("rb") as file:
+    with path.open("rb") as file:
+        try:
+            if suffix in (".pt", ".pth"):
+                return torch.load(file, map_location="cpu", weights_only=True)
             content = np.load(file, allow_pickle=False)
             return dict(content) if isinstance(content, Mapping) else content
-    except (pickle.UnpicklingError, zipfile.BadZipFile, ValueError, RuntimeError, EOFError):
-        return _load_pickled_arrays(path)
-
-
-def _load_pickled_arrays(path: Path) -> dict[str, Any]:
-    """A dict of NumPy arrays, which `np.save` and `torch.save` both store as a pickle."""
-    try:
-        return load_dict(path)
-    except InputError as error:
-        raise InputError(
-            f"{path} is cut short, or holds more than arrays, and a pickle's code is never run. If you trust it, "
-            "load it in Python and save the features alone with numpy.save."
-        ) from error
-
-
-def _is_vector(value: Any) -> bool:
-    return hasattr(value, "squeeze") and value.squeeze().ndim == 1
+        except Exception as error:  # a damaged file can raise nearly anything
+            with suppress(InputError):
+                return load_dict(
+                    path
+                )  # a dict of NumPy arrays, which `np.save` and `torch.save` both store as a pickle
+            raise InputError(
+                f"{path} is damaged, or holds more than arrays, and a pickle's code is never run. Copy it again; or if "
+                "you trust it, load it in Python and save the features alone with numpy.save."
+            ) from error
 
 
 def _read_rows(rows: str | Path | Sequence[str]) -> list[FeatureRow]:
     if not isinstance(rows, str | Path):
-        return [FeatureRow(str(id_), str(id_)) for id_ in rows]
-    if rows == "things-train":
-        numbers = range(_N_TRAINING_IMAGES)
-        return [
-            FeatureRow(image_id(k + 1, "train"), f"training concept {k // _IMAGES_PER_CONCEPT + 1}") for k in numbers
-        ]
+        return [FeatureRow(str(id_), _concept_of(str(id_))) for id_ in rows]
+    if rows == "things-train":  # 1,654 concepts of ten images each
+        return [FeatureRow(image_id(k + 1, "train"), f"training concept {k // 10 + 1}") for k in range(16540)]
     if rows == "things-test":
         return [FeatureRow(image_id(k + 1, "test"), f"test concept {k + 1}") for k in range(N_TEST_IMAGES)]
     path = Path(rows)
@@ -152,11 +155,19 @@ def _read_rows(rows: str | Path | Sequence[str]) -> list[FeatureRow]:
     table = read_table(path, ["id"])
     if blank := [line for line, cells in table.items() if not cells["id"]]:
         raise InputError(f"{path}, line {blank[0]}: the id is empty. Give each row the marker that announces it.")
-    return [FeatureRow(cells["id"], cells.get("concept") or cells["id"]) for cells in table.values()]
+    return [FeatureRow(cells["id"], cells.get("concept") or _concept_of(cells["id"])) for cells in table.values()]
+
+
+def _concept_of(id_: str) -> str:
+    """As `embed` names it: the folder that a picture is in. THINGS-EEG2's `train/` is a split, and no concept."""
+    folder = concept_of(id_)
+    return folder if id_.startswith("train/") and folder.startswith("train/concept ") else folder.rpartition("/")[2]
 
 
 def _line_up(modality: str, features: Any, rows: Sequence[FeatureRow]) -> Features:
     """`features` with exactly one row for each of `rows`."""
+    if isinstance(features, str | Path):
+        features = read_features(str(features))
     if isinstance(features, Mapping):
         features = _by_name(modality, features, rows)
     matrix = _as_floats(modality, features)
@@ -216,63 +227,41 @@ def _as_floats(modality: str, values: Any) -> Features:
         raise InputError(f"The {modality} features are not numbers in rows of one width: {error}.") from error
 
 
-def _source(backbone: str | Path, modality: str) -> str:
-    details = {"captions": "file"} if modality == "text" else {}  # so that `embed --like` asks for the same texts
-    return str(Provenance(Weights.find(backbone).name, details))
-
-
-# MERGED: Do features stand in the order that was stated for them?
-#
-# Pictures that are alike in one way tend to be alike in another. So the similarities between the rows of one modality
-# should correlate with those of the concepts, of the other modalities, and of the pictures' colours. In a wrong order
-# they do not. Mantel's test tells: the correlation of two similarity matrices, against shuffles of the rows and columns
-# of one.
-
-
-Matrix = NDArray[np.floating]
-
-AGREES_FROM = 3.0  # standard deviations above the shuffles
-MIN_ROWS = 100  # with fewer, a right order can fail to show
-_MAX_ROWS, _SHUFFLES = 400, 100
-
-
 def check_order(stimuli: Stimuli, pictures: Sequence[Path] = ()) -> None:
-    """Refuse features that contradict their concepts or each other, and log what bears the order out."""
-    rows = _sample(stimuli.concepts)
-    similarities = {modality: _cosines(features[rows]) for modality, features in stimuli.targets.items()}
-    first = next(iter(similarities))
-    concepts = np.array(stimuli.concepts)[rows]
-    same_concept = concepts[:, None] == concepts
-    n_with_siblings = int(np.sum(same_concept.sum(axis=1) > 1))
-    borne_out = []
+    """Refuse features that contradict their concepts or each other, and log what bears the order out.
 
-    if len(set(concepts)) > 1 and n_with_siblings:
-        if agreement(similarities[first], same_concept.astype(float)) >= AGREES_FROM:
+    Pictures that are alike in one way tend to be alike in another. So the similarities between the rows of one
+    modality should correlate with those of the concepts, of the other modalities, and of the colours of the `pictures`.
+    """
+    rng, members = np.random.default_rng(0), groups_of(np.unique(stimuli.concepts, return_inverse=True)[1])
+    each = max(2, MAX_ROWS // len(members))  # a few rows from each of many concepts, so that both kinds of pair occur
+    rows = np.concatenate([rng.permutation(members[k])[:each] for k in rng.permutation(len(members))])[:MAX_ROWS]
+    (first, alike), *others = ((name, _cosines(features[rows])) for name, features in stimuli.targets.items())
+    concepts = np.array(stimuli.concepts)[rows]
+    same_concept, n_concepts = concepts[:, None] == concepts, len(set(concepts))
+    n_with_siblings, borne_out = int(np.sum(same_concept.sum(axis=1) > 1)), []
+    if n_concepts > 1 and n_with_siblings:
+        if _agrees(alike, same_concept.astype(float)):
             borne_out.append("rows of one concept are alike")
         elif n_with_siblings >= MIN_ROWS:
             raise _contradiction(f"In the {first} features, rows of one concept are no more alike than any others")
-
-    for modality in list(similarities)[1:]:
-        if agreement(similarities[first], similarities[modality], concepts) >= AGREES_FROM:
+    for modality, its_alike in others:
+        if _agrees(alike, its_alike, concepts):
             borne_out.append(f"{modality} agrees with {first}")
-        elif len(set(concepts)) >= MIN_ROWS:
+        elif n_concepts >= MIN_ROWS:
             raise _contradiction(f"Stimuli that are alike in the {first} features are not alike in the {modality} ones")
-
-    if pictures:
-        colours = _cosines(np.stack([_colours(pictures[row]) for row in rows]))
-        if agreement(similarities[first], colours, concepts) >= AGREES_FROM:
-            borne_out.append(f"{first} agrees with the pictures' colours")
-        else:  # some features ignore colour, so this is no proof of a fault
-            log.warning("The %s features do not follow the pictures' colours. Make sure of the order of rows.", first)
-
+    if pictures and _agrees(alike, _cosines(np.stack([_colours(pictures[row]) for row in rows.tolist()])), concepts):
+        borne_out.append(f"{first} agrees with the pictures' colours")
+    elif pictures:  # some features ignore colour, so this is no proof of a fault
+        log.warning("The %s features do not follow the pictures' colours. Make sure of the order of rows.", first)
     if borne_out:
         log.info("The order is borne out: %s.", "; ".join(borne_out))
     else:
         log.warning("Nothing here bears the order out, so it rests on your word.")
 
 
-def agreement(a: Matrix, b: Matrix, groups: NDArray[np.str_] | None = None) -> float:
-    """Mantel's z of two (n, n) similarity matrices: how far Σ a_ij b_ij, i ≠ j, lies above that of shuffled rows.
+def _agrees(a: Matrix, b: Matrix, groups: NDArray[np.str_] | None = None) -> bool:
+    """Mantel's test of two similarity matrices: is Σ a_ij b_ij, i ≠ j, three standard deviations above shuffled rows?
 
     With `groups`, each group counts as one row, so that whole concepts in a wrong order do not pass.
     """
@@ -280,13 +269,9 @@ def agreement(a: Matrix, b: Matrix, groups: NDArray[np.str_] | None = None) -> f
         names, numbers = np.unique(groups, return_inverse=True)
         means = np.eye(len(names))[numbers] / np.bincount(numbers)
         a, b = means.T @ a @ means, means.T @ b @ means
-    a = a - np.diag(np.diag(a))
-    rng = np.random.default_rng(0)
-    orders = [rng.permutation(len(b)) for _ in range(_SHUFFLES)]
+    a, orders = a - np.diag(np.diag(a)), np.random.default_rng(0).permuted(np.tile(np.arange(len(b)), (100, 1)), axis=1)
     shuffled = np.array([np.sum(a * b[np.ix_(order, order)]) for order in orders])
-    if shuffled.std() < 1e-6:
-        return 0.0
-    return float((np.sum(a * b) - shuffled.mean()) / shuffled.std())
+    return bool(shuffled.std() > 1e-6 and np.sum(a * b) >= shuffled.mean() + 3 * shuffled.std())
 
 
 def _contradiction(finding: str) -> InputError:
@@ -294,17 +279,6 @@ def _contradiction(finding: str) -> InputError:
         f"{finding}, so the rows are probably not in the order that you gave. State their real order with --rows. "
         "If such features are what you mean, add --no-check."
     )
-
-
-def _sample(concepts: Sequence[str]) -> list[int]:
-    """At most `_MAX_ROWS` rows: a few from each of as many concepts as fit, so that both kinds of pair are there."""
-    members: dict[str, list[int]] = {}
-    for row, concept in enumerate(concepts):
-        members.setdefault(concept, []).append(row)
-    rng, groups = np.random.default_rng(0), list(members.values())
-    each = max(2, _MAX_ROWS // len(groups))
-    rows = [row for group in rng.permutation(len(groups)) for row in rng.permutation(groups[group])[:each].tolist()]
-    return rows[:_MAX_ROWS]
 
 
 def _cosines(features: Matrix) -> Matrix:

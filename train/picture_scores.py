@@ -49,8 +49,10 @@ Features = Callable[[Sequence[Path]], dict[str, Tensor]]  # pictures to one row 
 
 @dataclass(frozen=True)
 class PictureScore:
+    """One measure's `value`, or the `reason` why there is none."""
+
     value: float | None
-    reason: str | None = None  # why there is no value
+    reason: str | None = None
 
 
 def score_pictures(
@@ -59,10 +61,22 @@ def score_pictures(
     device: str | torch.device | None = None,
     networks: Path | None = None,
 ) -> dict[str, PictureScore]:
-    """Each measure in `PAPER`, averaged over the pairs.
+    """Score generated pictures against those that were shown, by the paper's seven measures.
 
-    Weights are downloaded, unless `networks` names a folder with the files `alexnet*`, `inception*` and `swav*` and
-    an open_clip folder `clip`.
+    Parameters
+    ----------
+    generated, shown : list of Path
+        The pictures' files, pair by pair.
+    device : str, optional
+        Where the networks run. By default, a GPU.
+    networks : Path, optional
+        A folder with the files `alexnet*`, `inception*` and `swav*`, and an open_clip folder `clip`. By default the
+        weights are downloaded.
+
+    Returns
+    -------
+    dict of PictureScore
+        For each measure in `PAPER`, its mean over the pairs.
     """
     if not generated or len(generated) != len(shown):
         raise InputError(f"Cannot pair {len(generated)} generated pictures with {len(shown)} that were shown.")

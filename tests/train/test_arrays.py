@@ -127,3 +127,24 @@ def test_the_command_makes_a_gallery_that_a_model_takes(simulated, tmp_path):
     assert f"row 19 is 20 ({gallery.concepts[19]})" in out
     made = load(simulated.model, tmp_path / "g.safetensors").gallery
     np.testing.assert_array_equal(made.targets["depth"], gallery.targets["depth"])
+
+
+def test_ids_keep_their_concepts_as_they_do_from_embed(tmp_path):
+    ids = ["cat/1", "animals/cat/2", "dog"]
+    (tmp_path / "rows.csv").write_text("\n".join(["id", *ids]))
+    for rows in (ids, tmp_path / "rows.csv"):
+        assert stimuli_from_arrays({"image": FEATURES}, rows).concepts == ["cat", "cat", "dog"]
+    first, tenth, eleventh = stimuli_from_arrays({"image": FEATURES}, ["train/1", "train/10", "train/11"]).concepts
+    assert first == tenth != eleventh
+
+
+@pytest.mark.parametrize("name", ["f.pt", "f.npy", "f.npz"])
+def test_a_damaged_file_is_refused_by_name(tmp_path, name):
+    torch.save({"x": torch.tensor(FEATURES)}, tmp_path / "f.pt")
+    np.save(tmp_path / "f.npy", FEATURES)
+    np.savez_compressed(tmp_path / "f.npz", FEATURES)
+    whole = (tmp_path / name).read_bytes()
+    for content in (b"", b"hello", b"<html>Not found", whole[:-10], whole[:60], whole[:64] + bytes(40) + whole[104:]):
+        (tmp_path / name).write_bytes(content)
+        with pytest.raises(InputError, match=f"{name} is damaged"):
+            stimuli_from_arrays({"image": tmp_path / name}, IDS)

@@ -1,8 +1,11 @@
 """Independent jobs, in processes on this machine or on a Slurm cluster. One that fails ends no other."""
 
+import importlib.util
 import logging
+import math
 import multiprocessing
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -13,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.terminal import brief
@@ -24,17 +27,43 @@ log = logging.getLogger(__name__)
 Work = Callable[[str | None], None]  # takes the device; it is pickled, so it cannot be a closure
 Outcome = tuple[str, str | None]  # a job's name, and why it failed
 
-CLUSTER = "slurm"  # submitit's name for it
-SBATCH = {"mem": "48G", "cpus-per-task": "4", "time": "8:00:00"}
-_POLL_SECONDS = 10.0
+SBATCH = {"mem": "48G", "cpus-per-task": "4", "time": "8:00:00"}  # estimates for one subject
+POLL_SECONDS = 10.0  # often enough for jobs of hours, and no burden on the scheduler
 
 
-def check_slurm() -> None:
-    try:
-        import submitit  # noqa: F401
-    except ImportError as error:
-        raise InputError('--slurm needs submitit. In the project\'s folder, run `pip install ".[slurm]"`.') from error
-    if CLUSTER == "slurm" and not shutil.which("sbatch"):
+class _Job(NamedTuple):
+    """Work whose output is added to `logs/NAME.log`. The reason for a failure goes in `NAME.error`."""
+
+    work: Work
+    name: str
+    logs: Path
+
+    def __call__(self, device: str | None) -> None:
+        # In a Windows console the old streams would go on writing to the console's handle, so they are replaced too.
+        sys.stdout = sys.stderr = (self.logs / f"{self.name}.log").open("a", 1, "utf-8", "backslashreplace")
+        for descriptor in (1, 2):  # for libraries that are not Python
+            os.dup2(sys.stdout.fileno(), descriptor)
+        os.environ.setdefault("MNE_LOGGING_LEVEL", "ERROR")
+        logging.basicConfig(format="%(asctime)s %(message)s", force=True)
+        logging.getLogger("cogstream").setLevel(logging.INFO)
+        try:
+            self.work(device)
+        except Exception as error:  # whatever it is, the other jobs go on
+            log.exception("%s failed.", self.name)
+            reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            (self.logs / f"{self.name}.error").write_text(reason, "utf-8")
+
+    def checkpoint(self, device: str | None) -> Any:
+        """Has submitit queue the job again when its time is up. It then goes on from its finished files."""
+        return importlib.import_module("submitit.helpers").DelayedSubmission(self, device)
+
+
+def check_slurm(settings: ReproductionSettings) -> None:
+    """Refuse, before any work, to use a cluster that cannot be reached, or a time limit that is none."""
+    _minutes(settings.sbatch.get("time", ""))
+    if not importlib.util.find_spec("submitit"):
+        raise InputError('--slurm needs submitit. In the project\'s folder, run `pip install ".[slurm]"`.')
+    if not shutil.which("sbatch"):
         raise InputError("There is no sbatch here. Run this on the cluster's login node, or leave out --slurm.")
 
 
@@ -43,9 +72,10 @@ def run_jobs(jobs: Mapping[str, Work], logs: Path, settings: ReproductionSetting
     logs.mkdir(exist_ok=True)
     for name in jobs:
         (logs / f"{name}.error").unlink(missing_ok=True)
-    if settings.slurm:
-        return _on_cluster(jobs, logs, settings)
-    return _on_this_machine(jobs, logs, devices(settings))
+    waiting = [_Job(work, name, logs) for name, work in jobs.items()]
+    for name, crash in _on_cluster(waiting, logs, settings) if settings.slurm else _here(waiting, devices(settings)):
+        note = logs / f"{name}.error"
+        yield name, note.read_text("utf-8") if note.exists() else crash
 
 
 def devices(settings: ReproductionSettings) -> list[str | None]:
@@ -58,36 +88,33 @@ def devices(settings: ReproductionSettings) -> list[str | None]:
     return [found[slot % len(found)] for slot in range(settings.jobs or len(found))]
 
 
-def _on_this_machine(jobs: Mapping[str, Work], logs: Path, slots: Sequence[str | None]) -> Iterator[Outcome]:
-    context = multiprocessing.get_context("spawn")
-    waiting, free = list(jobs), list(slots)
+def _here(waiting: list[_Job], slots: Sequence[str | None]) -> Iterator[Outcome]:
+    context, free = multiprocessing.get_context("spawn"), list(slots)
     running: dict[Any, tuple[BaseProcess, str | None]] = {}
     try:
         while waiting or running:
             while waiting and free:
-                name, device = waiting.pop(0), free.pop(0)
-                arguments = jobs[name], name, logs, device, len(slots)
-                started = context.Process(target=_as_child, args=arguments, name=name)
+                job, device = waiting.pop(0), free.pop(0)
+                started = context.Process(target=_as_child, args=(job, device, len(slots)), name=job.name)
                 started.start()
                 running[started.sentinel] = started, device
-                log.info("%s: started; see %s", name, logs / f"{name}.log")
+                log.info("%s: started; see %s", job.name, job.logs / f"{job.name}.log")
             for sentinel in wait(list(running)):
                 process, device = running.pop(sentinel)
                 process.join()
                 free.append(device)
                 crash = f"its process ended with status {process.exitcode}; if it was killed, memory may have run out"
-                yield process.name, _failure(logs, process.name, crash if process.exitcode else None)
+                yield process.name, crash if process.exitcode else None
     finally:
         for process, _ in running.values():
             process.kill()
             process.join()
 
 
-def _as_child(work: Work, name: str, logs: Path, device: str | None, n_jobs: int) -> None:
+def _as_child(job: _Job, device: str | None, n_jobs: int) -> None:
     def end_with_parent() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent
-        parent.join()
+        if parent := multiprocessing.parent_process():
+            parent.join()
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the parent ends its jobs
@@ -96,65 +123,55 @@ def _as_child(work: Work, name: str, logs: Path, device: str | None, n_jobs: int
         import torch
 
         torch.set_num_threads(max(1, torch.get_num_threads() // n_jobs))
-    _logged(work, name, logs, device)
+    job(device)
 
 
-def _on_cluster(jobs: Mapping[str, Work], logs: Path, settings: ReproductionSettings) -> Iterator[Outcome]:
+def _on_cluster(jobs: Sequence[_Job], logs: Path, settings: ReproductionSettings) -> Iterator[Outcome]:
     import submitit
 
-    options = dict(SBATCH)
-    if settings.device != "cpu" and not any(name.startswith("gpus") for name in settings.sbatch):
-        options["gres"] = "gpu:1"
-    options |= settings.sbatch
+    wants_gpu = settings.device != "cpu" and not any(name.startswith("gpus") for name in settings.sbatch)
+    options = SBATCH | {"gres": "gpu:1" if wants_gpu else ""} | dict(settings.sbatch)
+    # submitit has a time limit of its own, by which it tells a job that timed out from one that was pre-empted.
+    minutes = _minutes(options.pop("time"))
     options = {name: value for name, value in options.items() if value}
-    executor = submitit.AutoExecutor(logs / "slurm", cluster=CLUSTER)
-    running = {}
+    if minutes is None:  # it then cannot tell, so the warning that time is nearly up is one that it ignores
+        options.setdefault("signal", "CONT@90")
+    executor, running = submitit.SlurmExecutor(logs / "slurm"), {}
     try:
-        for name, work in jobs.items():
-            executor.update_parameters(name=f"cogstream-{name}", slurm_additional_parameters=options)
+        for each in jobs:
+            name = each.name
+            executor.update_parameters(job_name=f"cogstream-{name}", time=minutes, additional_parameters=options)
             try:
-                running[name] = executor.submit(_logged, work, name, logs, settings.device)
+                running[name] = executor.submit(each, settings.device)
             except submitit.core.utils.FailedJobError as error:
                 raise InputError(f"Slurm refused the job ({brief(error)}). Ask for another with --sbatch.") from error
             log.info("%s: job %s; see %s", name, running[name].job_id, logs / f"{name}.log")
         while running:
-            time.sleep(_POLL_SECONDS)
+            time.sleep(POLL_SECONDS)
             for name in _ended(running):
                 job = running.pop(name)
                 crash = f"job {job.job_id} ended early, perhaps for lack of time or memory; see {job.paths.stderr}"
-                yield name, _failure(logs, name, None if job.paths.result_pickle.exists() else crash)
+                yield name, None if job.paths.result_pickle.exists() else crash
     finally:
         for job in running.values():
             job.cancel(check=False)
 
 
+def _minutes(limit: str) -> int | None:
+    """A time limit in any of sbatch's forms, rounded up. None for an empty one, which leaves it to the partition."""
+    if not limit:
+        return None
+    if not (parts := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", limit)):
+        raise InputError(f"--sbatch time={limit} is no time. Write minutes, HOURS:MM:SS or DAYS-HOURS, or nothing.")
+    numbers = [int(number) for number in parts[2].split(":")]
+    units = (60, 1, 1 / 60) if parts[1] or len(numbers) == 3 else (1, 1 / 60)
+    return math.ceil(24 * 60 * int(parts[1] or 0) + sum(n * unit for n, unit in zip(numbers, units, strict=False)))
+
+
 def _ended(running: Mapping[str, Any]) -> list[str]:
     """The jobs that have left the queue. submitit would ask sacct, and wait for ever where accounting is off."""
-    if CLUSTER != "slurm":
-        return [name for name, job in running.items() if job.done()]
     queue = subprocess.run(["squeue", "--me", "--all", "--noheader", "--format=%i"], capture_output=True, text=True)
     if queue.returncode:
         log.warning("squeue failed, and will be asked again: %s", queue.stderr.strip())
         return []
     return [name for name, job in running.items() if job.job_id not in queue.stdout.split()]
-
-
-def _logged(work: Work, name: str, logs: Path, device: str | None) -> None:
-    """Do the work with all output in the job's log. The reason for a failure goes in `NAME.error`."""
-    with (logs / f"{name}.log").open("ab") as file:
-        os.dup2(file.fileno(), sys.stdout.fileno())
-        os.dup2(file.fileno(), sys.stderr.fileno())
-    os.environ.setdefault("MNE_LOGGING_LEVEL", "ERROR")
-    logging.basicConfig(format="%(asctime)s %(message)s")
-    logging.getLogger("cogstream").setLevel(logging.INFO)
-    try:
-        work(device)
-    except Exception as error:  # whatever it is, the other jobs go on
-        log.exception("%s failed.", name)
-        reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        (logs / f"{name}.error").write_text(reason, "utf-8")
-
-
-def _failure(logs: Path, name: str, crash: str | None) -> str | None:
-    note = logs / f"{name}.error"
-    return note.read_text("utf-8") if note.exists() else crash

@@ -22,13 +22,14 @@ from cogstream.stream.terminal import track
 Array = NDArray[np.float64]
 
 SOURCES = ("O1", "Oz", "O2", "PO7", "PO8", "POz")  # where the response is put
-WIDTHS = {"image": 1024, "text": 1024, "depth": 1024, "layout": 2048}
-_SEQUENCE, _PERIOD, _PAUSE, _LEAD = 20, 0.2, 2.2, 1.0
-_HIDDEN, _RESPONSE_SECONDS = 64, 0.6
+WIDTHS = {"image": 1024, "text": 1024, "depth": 1024, "layout": 2048}  # those that `embed` gives by default
+SEQUENCE, PERIOD, PAUSE = 20, 0.2, 2.2  # THINGS-EEG2's pace: pictures in a row, and seconds between pictures and rows
 
 
 @dataclass(frozen=True)
 class Design:
+    """Who is simulated, and how much of them is recorded. `sfreq` is in Hz."""
+
     sessions: int = 1
     train_repetitions: int = 4
     test_repetitions: int = 8
@@ -42,7 +43,10 @@ class Design:
 
 
 def random_stimuli(n_concepts: int, per_concept: int, n_test: int, widths: dict[str, int], seed: int = 0) -> Stimuli:
-    """Made-up embeddings at CLIP's scale: the training images, then a test image of each of `n_test` other concepts."""
+    """Made-up embeddings at CLIP's scale, with so many `widths` for each modality.
+
+    They are `per_concept` training images of each of `n_concepts`, then a test image of each of `n_test` others.
+    """
     rng = np.random.default_rng(seed)
     concept = np.concatenate((np.repeat(np.arange(n_concepts), per_concept), n_concepts + np.arange(n_test)))
     latent = rng.standard_normal((n_concepts + n_test, 48))[concept] + 0.7 * rng.standard_normal((len(concept), 48))
@@ -76,9 +80,8 @@ def numbered(
 
 def simulate(folder: Path, stimuli: Stimuli, design: Design) -> Path:
     """Write the subject's folder and a stimulus file for each split into `folder`. `stimuli` must be `numbered`."""
-    rows: dict[str, list[int]] = {"train": [], "test": []}
-    for row, id_ in enumerate(stimuli.ids):
-        rows["train" if id_.startswith("train/") else "test"].append(row)
+    is_training = np.char.startswith(stimuli.ids, "train/")
+    rows = {"train": np.flatnonzero(is_training).tolist(), "test": np.flatnonzero(~is_training).tolist()}
     if not rows["train"] or not 1 <= len(rows["test"]) <= N_TEST_IMAGES:
         raise InputError(f"A simulation needs 1 to {N_TEST_IMAGES} test images, and so at least four concepts.")
     subject = folder / f"sub-{design.subject:02}"
@@ -119,10 +122,12 @@ def _save(path: Path, data: Array, sfreq: float) -> None:
 
 
 class Participant:
+    """One person's responses to `stimuli`, and their noise on one day."""
+
     def __init__(self, stimuli: Stimuli, design: Design) -> None:
         rng, self._sfreq = np.random.default_rng([design.seed, 0]), design.sfreq
         self._positions = np.array([positions(CHANNELS)[name] for name in CHANNELS])
-        times = np.arange(round(_RESPONSE_SECONDS * design.sfreq)) / design.sfreq
+        times = np.arange(round(0.6 * design.sfreq)) / design.sfreq  # the last wave has ended by then
         peaks = np.linspace(0.09, 0.42, 8)[:, None]
         waves = np.exp(-0.5 * ((times - peaks) / (0.015 + 0.03 * peaks)) ** 2) * np.exp(-3 * peaks)
         self._sources = self._spread(SOURCES, 0.25)
@@ -143,7 +148,7 @@ class Participant:
         slots = np.arange(len(rows))
         slots += slots // 100 + 1  # a catch trial before every hundred
         n_slots = slots[-1] + 1
-        times = _LEAD + np.arange(n_slots) * _PERIOD + np.arange(n_slots) // _SEQUENCE * _PAUSE
+        times = 1.0 + np.arange(n_slots) * PERIOD + np.arange(n_slots) // SEQUENCE * PAUSE
         onsets = np.rint(times * self._sfreq).astype(int)
         data = np.zeros((len(CHANNELS) + 1, onsets[-1] + round(2 * self._sfreq)))
         data[-1, onsets], data[-1, onsets[slots]] = CATCH, numbers
@@ -193,10 +198,10 @@ def _principal_axes(stimuli: Stimuli, count: int, rng: np.random.Generator) -> A
 
 
 def _through_network(latent: Array, rng: np.random.Generator) -> Array:
-    """Two random ReLU layers, then as many axes as before, each at unit variance. About 60% of that is linear."""
+    """Two random ReLU layers of 64, then as many axes as before, each at unit variance. About 60% of that is linear."""
     x = latent
     for _ in range(2):
-        x = np.maximum(x @ rng.standard_normal((x.shape[1], _HIDDEN)), 0)
+        x = np.maximum(x @ rng.standard_normal((x.shape[1], 64)), 0)
         x -= x.mean(axis=0)
-    x = x @ rng.standard_normal((_HIDDEN, latent.shape[1]))
+    x = x @ rng.standard_normal((x.shape[1], latent.shape[1]))
     return np.asarray(x / x.std(axis=0))

@@ -13,7 +13,7 @@ from cogstream.stream.pictures import Picture
 
 Points = Sequence[tuple[float, float]]
 Colour = tuple[int, ...]
-SIZE = 384
+SIZE = 384  # pixels: more than any backbone reads
 WHITE, INK = (255, 255, 255), (38, 40, 52)
 COLOURS = {
     "red": (222, 45, 48), "orange": (248, 140, 30), "yellow": (250, 212, 40), "green": (58, 168, 72),

@@ -8,7 +8,7 @@ from PIL import Image
 
 from cogstream.decoder.pictures.settings import PictureSettings
 from cogstream.tools.reproduce.plan import Plan, ReproductionSettings
-from cogstream.tools.reproduce.steps import run_subject
+from cogstream.tools.reproduce.run import run_subject
 from cogstream.train import picture_scores
 
 
@@ -27,12 +27,12 @@ def test_a_job_that_was_stopped_in_its_pictures_makes_and_scores_one_for_each_st
     settings = ReproductionSettings(pictures=PictureSettings(**tiny_sdxl.save(tmp_path)._asdict(), steps=1))
     subjects, stimuli = {"sub-01": simulated.subject}, {"test": simulated.gallery}
     plan = Plan(settings, tmp_path, subjects, {"test": shown}, stimuli, embeds=False, no_pictures=None)
-    (pictures := plan.pictures("sub-01", "live")).mkdir(parents=True)
+    (pictures := plan.file("sub-01", "live", "-pictures")).mkdir(parents=True)
     for name in ("paper.json", "live.json", "paper-pictures.json", "live-pictures/half-written.png"):
         (tmp_path / "sub-01" / name).touch()
-    shutil.copy(simulated.model, plan.model("sub-01", "live"))
+    shutil.copy(simulated.model, plan.file("sub-01", "live", ".safetensors"))
 
     run_subject(plan, "sub-01", "cpu")
-    assert json.loads(plan.picture_scores("sub-01", "live").read_text()) == {"PixCorr": 40}
+    assert json.loads(plan.file("sub-01", "live", "-pictures.json").read_text()) == {"PixCorr": 40}
     assert (pictures / "all.png").exists()
     assert not (pictures / "half-written.png").exists()
