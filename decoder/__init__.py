@@ -21,9 +21,22 @@ def load(
     *,
     experts: object = None,
 ) -> "Decoder":
-    """A model ready to rank `gallery` (by default its training stimuli), on `device` (by default the faster one).
+    """Make a model ready to decode.
 
-    A file holds no code, so a model that was trained with `experts` of your own is given them again.
+    Parameters
+    ----------
+    model : path or Model
+        From `cogstream train` or `fit`.
+    gallery : path or Stimuli, optional
+        The candidates to rank. By default they are the stimuli of training.
+    device : str, optional
+        `cpu`, `cuda`, `cuda:N` or `mps`. By default a GPU is used only for the `paper` preset.
+    experts : list, optional
+        The experts of your own that it was trained with, in the same order, since a file holds no code.
+
+    Returns
+    -------
+    Decoder
     """
     from cogstream.decoder.decoder import Decoder
     from cogstream.decoder.model import Model

@@ -1,30 +1,27 @@
-"""Samples in, messages out, inside your own loop. No socket, thread or clock."""
+"""What `load` returns: a model and a gallery, ready for epochs or for samples from your own loop."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cogstream.decoder.model import Model
+from cogstream.decoder.outputs import Answer
 from cogstream.decoder.pipeline import Outcome, Pipeline, status_of
-from cogstream.decoder.preprocessing.preprocessor import Prepared, Preprocessor
-from cogstream.decoder.preprocessing.repair import UNFAMILIAR, Whitened
-from cogstream.decoder.runtime.scheduler import AT_ONCE, Scheduler
+from cogstream.decoder.runtime.scheduler import Scheduler
 from cogstream.decoder.runtime.settings import Settings
 from cogstream.decoder.scoring.scorer import Floats, Scorer
 from cogstream.decoder.stimuli import Stimuli, as_stimuli
 from cogstream.stream.errors import InputError
 from cogstream.stream.messages import Concepts, Decision, Dropped, Sequencer, Status
 from cogstream.stream.signal import Block, Event, Header, Recording, Samples
-from cogstream.stream.timing.epocher import Drop, Epoch
-from cogstream.stream.timing.retiming import Timing
-from cogstream.stream.timing.trials import EpochShape, Trial, TrialCutter
+from cogstream.stream.timing.epocher import Drop
+
+_UNLABELLED = "an unlabelled epoch"
 
 
 class Controls:
@@ -51,9 +48,14 @@ class Live(Controls):
     def push(
         self, samples: ArrayLike, markers: Iterable[tuple[int, str | int]] = ()
     ) -> list[Concepts | Dropped | Decision]:
-        """Take the next `samples`, (channels, n) in volts, and return the messages that they settle.
+        """Take the next samples, and return the messages that they settle.
 
-        Each marker is (sample, text), where samples count from the first push. It may come early, or up to 20 s late.
+        Parameters
+        ----------
+        samples : array, shape (channels, n)
+            In volts, with a row for each of `ch_names`.
+        markers : list of (int, str)
+            Each marker's sample, counted from the first push, and its text. It may come early, or up to 20 s late.
         """
         if self._closed:
             raise InputError("This decoder is closed. Make another with `live(ch_names, sfreq)`.")
@@ -62,7 +64,10 @@ class Live(Controls):
     def close(self) -> list[Concepts | Dropped | Decision]:
         """The drops of the trials that are still open, and the final decision of an open question."""
         self._closed = True
-        return self._messages(self._pipeline.end("stopped"))
+        messages = self._messages(self._pipeline.end("stopped"))
+        if executor := self._pipeline.scheduler.executor:
+            executor.shutdown()  # a refit that is under way may still be saved
+        return messages
 
     def status(self) -> Status:
         """The counts, the channels' health and the warnings, as `serve` publishes them."""
@@ -104,41 +109,77 @@ def _header(ch_names: Any, sfreq: Any) -> Header:
     return Header("The signal", tuple(map(str, names)), float(sfreq))
 
 
-# MERGED: What `load` returns: a model and a gallery, ready for epochs or for a running signal.
-
-if TYPE_CHECKING:
-    from cogstream.decoder.decoder import Live
-
-_BATCH = 64  # epochs that are scored at once
-
-
 @dataclass(frozen=True)
 class Decoded:
-    """A row for each epoch, and a column for each entry of the gallery."""
+    """What `Decoder.decode` returns: a row for each epoch, and a column for each entry of the gallery."""
 
     ids: list[str]
     concepts: list[str]
     scores: Floats
     probabilities: NDArray[np.float64]
-    embeddings: dict[str, Floats]  # each expert's output
+    embeddings: dict[str, Floats]  # for each modality, (epochs, width)
     flags: list[list[str]]
 
 
 class Decoder(Scorer):
-    def live(self, ch_names: Sequence[str], sfreq: float, **options: Any) -> "Live":
-        """A decoder for one running signal, whose rows are `ch_names`. The `options` are those of `Settings`."""
-        from cogstream.decoder.decoder import Live
-        from cogstream.decoder.pipeline import Pipeline
+    """A model that is ready to rank a gallery. `cogstream.decoder.load` makes one."""
 
+    def __repr__(self) -> str:
+        return f"<Decoder | {self.model!r}, ranking {len(self.gallery)} on {self.device}>"
+
+    def live(self, ch_names: Sequence[str], sfreq: float, **options: Any) -> Live:
+        """Make a decoder for one running signal. It has no socket or clock, and no thread unless it learns.
+
+        Parameters
+        ----------
+        ch_names : list of str
+            The rows of the samples that will be pushed, in any order. Others may stand among the model's.
+        sfreq : float
+            Their sampling rate in Hz.
+        events : str, optional
+            A regular expression for the markers that are stimuli. By default it is the model's.
+        delay_ms : float, optional
+            The display's lag, which is added to the markers. By default it is the model's.
+        onsets : str, optional
+            A photodiode or trigger channel, whose edges give the markers their times. By default it is the model's.
+        calibrate : float, optional
+            With 0 the whitener stays training's. With more, it adapts however far the noise has moved, and a model that
+            has no whitener spends so many seconds of trials on one. By default it adapts within limits.
+        every_ms : int, optional
+            Decode on a timer instead of on markers. Such answers have no probabilities.
+        top_k : int, default 5
+            How many candidates a message lists.
+        pool : int, default 80
+            How many repetitions of a picture are pooled. 0 pools none.
+        confidence : float, default 0.95
+            The probability at which a question is decided.
+        learn : bool, default False
+            Keep learning from each trial, after it has been answered.
+        save_learned : path, optional
+            A new file for the model as it learns.
+
+        Returns
+        -------
+        Live
+        """
         settings = Settings.of(options)
-        scheduler = Scheduler(ThreadPoolExecutor(1, "learning"), patient=True) if settings.learn else AT_ONCE
+        scheduler = Scheduler(ThreadPoolExecutor(1, "learning"), patient=True) if settings.learn else None
         return Live(Pipeline(self, settings, scheduler), ch_names, sfreq)
 
     def decode(self, epochs: Any, *, calibrate: bool = False) -> Decoded:
-        """The final answer to each of `epochs`, an `mne.Epochs` in volts that holds the model's baseline and window.
+        """Give each epoch the final answer that it would get live. Their event names are never read.
 
-        The whitener follows their noise as it would live. With `calibrate`, or for a model that has none, it is fitted
-        on all of them first. Their event names are never read.
+        Parameters
+        ----------
+        epochs : mne.Epochs
+            In volts and at any rate, from the start of the model's baseline to the end of its final window.
+        calibrate : bool
+            Fit the whitener on all of them first, as is always done for a model that has none. By default it adapts
+            from epoch to epoch.
+
+        Returns
+        -------
+        Decoded
         """
         import mne
 
@@ -146,43 +187,23 @@ class Decoder(Scorer):
 
         if not isinstance(epochs, mne.BaseEpochs):
             raise InputError(f"decode takes an mne.Epochs, not {type(epochs).__name__}. For samples, use `live`.")
-        recording = _unlabelled(from_epochs(epochs))
-        whitened = _cleaned(self.model, recording, calibrate or not self.model.covariances)
+        return self.decode_recording(from_epochs(epochs), calibrate=calibrate)
+
+    def decode_recording(self, epochs: Recording, *, calibrate: bool = False) -> Decoded:
+        """As `decode`, for epochs that have been laid back to back."""
+        recording = replace(epochs, events=[event._replace(text=_UNLABELLED) for event in epochs.events])
+        pipeline = Pipeline(self, Settings(events=_UNLABELLED, pool=0))
+        if calibrate or not self.model.covariances:
+            pipeline.calibrate_on(recording)
         shape = (len(recording.events), len(self.gallery))
         scores, probabilities = np.empty(shape, np.float32), np.empty(shape)
-        features, flags = [], list[list[str]]()
-        while batch := list(itertools.islice(whitened, _BATCH)):
-            scored = self.score(-1, np.stack([each.signal for each in batch]))
-            features.append(scored.features)
-            for each, fused in zip(batch, scored.fused, strict=True):
-                ranking = self.rank(-1, fused, inverse_temperature=0.0 if UNFAMILIAR in each.flags else 1.0)
-                scores[len(flags)], probabilities[len(flags)] = ranking.scores, ranking.p
-                flags.append(each.flags + ranking.flags)
-        ids, concepts = list(self.gallery.ids), list(self.gallery.concepts)
-        return Decoded(ids, concepts, scores, probabilities, self.embeddings(-1, np.concatenate(features)), flags)
-
-
-def _unlabelled(recording: Recording) -> Recording:
-    """Each epoch is a stimulus, whatever its event is called."""
-    return replace(recording, events=[event._replace(text="?") for event in recording.events])
-
-
-def _cleaned(model: Model, recording: Recording, calibrate: bool) -> Iterator[Whitened]:
-    """The final window of each epoch, whitened. With `calibrate`, by a whitener that is fitted on them all."""
-    preprocessor = Preprocessor(model)
-    shape = preprocessor.connect(recording.header)
-    if calibrate:
-        preprocessor.calibrate_on(_final_windows(recording, shape))
-    for epoch in _final_windows(recording, shape):
-        prepared = preprocessor.prepare(epoch)
-        assert isinstance(prepared, Prepared), "there is a whitener"
-        preprocessor.observe(epoch.trial, prepared)
-        yield prepared.whitened
-
-
-def _final_windows(recording: Recording, shape: EpochShape) -> Iterator[Epoch[Trial]]:
-    for cut in TrialCutter(".*").read(recording, shape, Timing()):
-        if isinstance(cut, Drop):
-            raise InputError(f"Epoch {cut.trial.number} cannot be decoded ({cut.reason}). Drop it first.")
-        if isinstance(cut, Epoch) and cut.final:
-            yield cut
+        features, flags = [], []
+        for row, outcome in enumerate(pipeline.read(recording, batched=True, final_only=True)):
+            if isinstance(outcome, Drop):
+                raise InputError(f"Epoch {outcome.trial.number} cannot be decoded ({outcome.reason}). Drop it first.")
+            assert isinstance(outcome, Answer), "no question is asked"
+            scores[row], probabilities[row] = outcome.ranking.scores, outcome.ranking.p
+            features.append(outcome.scores.features[0])
+            flags.append(outcome.flags)
+        embeddings = pipeline.scorer.embeddings(-1, np.array(features))
+        return Decoded(list(self.gallery.ids), list(self.gallery.concepts), scores, probabilities, embeddings, flags)

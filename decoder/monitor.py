@@ -1,12 +1,14 @@
-"""Notices when answers stop bearing out their probabilities, as when markers shift or the polarity is inverted.
+"""Notices when answers stop bearing out their probabilities, and looks for the cause.
 
-For a trial whose marker names the truth y, let L(t) = log p(y) with the evidence multiplied by a trust t: 1 is the
-model's own p, 0 is guessing by the classes' frequencies, and below 0 the evidence points the wrong way. Page's CUSUM
+For a trial whose marker names its stimulus y, let L(t) = log p(y) with the evidence multiplied by an inverse
+temperature t. At 1 that is the model's own p, at 0 it is guessing by the classes' frequencies, and below 0 the evidence
+points the wrong way. Page's CUSUM,
 
-    doubt = max(0, doubt + L(broken) - L(sound))
+    statistic = max(0, statistic + L(broken) - L(sound))
 
 has a mean time to a false alarm of at least exp(`_ALARM`) trials while p is right (Lorden, 1971), however long it runs.
-While the alarm stands, the same test runs the other way round, and the trust is the likeliest for the recent trials.
+While the alarm stands, the same test runs the other way round, and t is the likeliest one for the recent trials. Those
+trials are also scored again with each likely fault undone, such as a shift of the markers or an inverted polarity.
 """
 
 from collections import deque
@@ -27,23 +29,29 @@ from cogstream.decoder.runtime.scheduler import Scheduler
 from cogstream.decoder.scoring.scorer import Scorer
 from cogstream.decoder.stimuli import in_blocks
 
-_TRUSTS = np.array([-0.5, 0.0, 0.02, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0], np.float32)
-_BROKEN = [0, 1]
-_SOUND = 7  # a p that is only a little too sure, as on any new day, raises no alarm
-_USABLE = slice(2, None)
+_INVERSE_TEMPERATURES = np.array([-0.5, 0.0, 0.02, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0], np.float32)
+_BROKEN = [0, 1]  # places in that list: the evidence is inverted, or there is none
+_SOUND = 7  # 0.75, so that a p that is only a little too sure, as on any new day, raises no alarm
+_USABLE = slice(2, None)  # those above 0, which keep the ranking
 _ARTEFACTS = 0.02  # the share of trials that may say anything even on a sound rig
-_ALARM, _ALL_CLEAR = 11.0, 6.0  # in nats
-_MEMORY = 100  # trials
+_ALARM, _ALL_CLEAR = 11.0, 6.0  # nats: a false alarm in 60,000 trials at most, and a false all-clear in 400
+_MEMORY = 100  # trials over which the inverse temperature is fitted, about a minute
+_CONVINCING = 6.0  # nats by which a fault must beat both guessing and no fault, since some 50 are tried
+_SHIFTS_MS = range(-240, 241, 20)  # of the markers; a response is too far out of its window beyond that
+_KEPT, _LEAST = 120, 30  # trials to diagnose on: fewer show no fault, and more take longer than they help
+_UNKNOWN = "Check the markers, the cap and the reference, and that this is the model's own person and task."
 
 
 class Reliability:
+    """The test of a session's probabilities. While its `alarm` stands, `inverse_temperature` lowers them."""
+
     def __init__(self) -> None:
         self.alarm = False
         self.inverse_temperature = 1.0
         self.suspect = 0  # how many of the latest trials came since the change, as far as can be told
-        self._doubts = np.zeros(len(_BROKEN))
-        self._relief = 0.0
-        self._recent = np.zeros(len(_TRUSTS))  # L, summed over the suspect trials as they fade
+        self._cusums = np.zeros(len(_BROKEN))
+        self._reverse_cusum = 0.0
+        self._recent = np.zeros(len(_INVERSE_TEMPERATURES))  # L, summed over the suspect trials as they fade
 
     def add(self, evidence: NDArray[np.float32], log_prior: NDArray[np.float32], truth: int) -> None:
         """Take a trial after it has been answered: its p was softmax(`evidence` + `log_prior`)."""
@@ -52,43 +60,37 @@ class Reliability:
         self._recent += likelihoods - self._recent / _MEMORY
         self.suspect += 1
         if self.alarm:
-            self._relief = max(0.0, self._relief - against[-1])
-            self.alarm = self._relief < _ALL_CLEAR
+            self._reverse_cusum = max(0.0, self._reverse_cusum - against[-1])
+            self.alarm = self._reverse_cusum < _ALL_CLEAR
         else:
-            self._doubts = np.maximum(self._doubts + against, 0)
-            self.alarm = bool(self._doubts.max() > _ALARM)
+            self._cusums = np.maximum(self._cusums + against, 0)
+            self.alarm = bool(self._cusums.max() > _ALARM)
         if self.alarm:
-            self._doubts[:] = 0
-            self.inverse_temperature = float(_TRUSTS[_USABLE][self._recent[_USABLE].argmax()])
-        elif not self._doubts.any():
-            self.inverse_temperature, self.suspect, self._relief = 1.0, 0, 0.0
+            self._cusums[:] = 0
+            self.inverse_temperature = float(_INVERSE_TEMPERATURES[_USABLE][self._recent[_USABLE].argmax()])
+        elif not self._cusums.any():
+            self.inverse_temperature, self.suspect, self._reverse_cusum = 1.0, 0, 0.0
             self._recent[:] = 0
 
 
 def _log_likelihoods(evidence: NDArray[np.float32], log_prior: NDArray[np.float32], truth: int) -> NDArray[np.float64]:
-    """L for each of `_TRUSTS`, allowing for artefacts."""
-    logits = _TRUSTS[:, None] * evidence + log_prior
+    """L for each of `_INVERSE_TEMPERATURES`, allowing for artefacts."""
+    logits = _INVERSE_TEMPERATURES[:, None] * evidence + log_prior
     odds = np.exp(logits - logits.max(axis=1, keepdims=True))
     p = odds[:, truth] / odds.sum(axis=1, dtype=np.float64)
     return np.asarray(np.log((1 - _ARTEFACTS) * p + _ARTEFACTS * p[1]))
 
 
-# MERGED: Why have the answers become unreliable? Recent trials are scored again, with each likely fault undone.
-
-_STEP_MS, _FINE_MS, _FARTHEST_MS = 20, 10, 240
-_SWAPS = 4  # how many pairs of channels are tried
-_CONVINCING = 6.0  # nats above both guessing and the trials as they are, which allows for the many faults tried
-_SHRINKAGES = np.array([0.25, 0.5, 0.75, 1.0])
-
-
 class Suspect(NamedTuple):
-    """A trial's final window before whitening, and the gallery row that its marker names."""
+    """A trial's final window before whitening, and the id that its marker names."""
 
     resampled: Signal
-    row: int
+    id: str
 
 
 class Cause(NamedTuple):
+    """A possible fault: what to tell the operator, and how to undo it."""
+
     sentence: str
     undo: Callable[[Signal], Signal]  # on (n, channels, times)
     shift_ms: int = 0
@@ -96,8 +98,9 @@ class Cause(NamedTuple):
 
 def diagnose(scorer: Scorer, whitener: Whitener | None, trials: Sequence[Suspect], delay_ms: float) -> str | None:
     """The likely cause as a sentence, if any convinces. `delay_ms` is in force. Whitened trials have no `whitener`."""
+    trials = [trial for trial in trials if trial.id in scorer.gallery.rows]  # the gallery may have changed
     signals = np.nan_to_num(np.stack([trial.resampled for trial in trials]))
-    rows, sfreq = np.array([trial.row for trial in trials]), scorer.model.contract.sfreq
+    rows, sfreq = np.array([scorer.gallery.rows[trial.id] for trial in trials]), scorer.model.contract.sfreq
     if in_blocks(rows):  # some fault would fit their drift
         return None
 
@@ -106,14 +109,14 @@ def diagnose(scorer: Scorer, whitener: Whitener | None, trials: Sequence[Suspect
         return _log_likelihood(scorer, whitener.whiten(undone) if whitener else undone, rows)
 
     faults = [Cause("The polarity seems inverted: check the amplifier's sign and reference.", np.negative)]
-    faults += [_shift(ms, sfreq, delay_ms) for ms in range(-_FARTHEST_MS, _FARTHEST_MS + 1, _STEP_MS) if ms]
+    faults += [_shift(ms, sfreq, delay_ms) for ms in _SHIFTS_MS if ms]
     if whitener:
         faults += _swaps(whitener, signals)
     if whitener and not scorer.model.contract.subtracts:  # or else the reference makes no difference
         faults.append(_reference(whitener))
     fits = {fault: fit_of(fault) for fault in faults}
     if rough := max(fits, key=fits.__getitem__).shift_ms:
-        finer = [_shift(rough + step, sfreq, delay_ms) for step in (-_FINE_MS, _FINE_MS)]
+        finer = [_shift(rough + step, sfreq, delay_ms) for step in (-_SHIFTS_MS.step // 2, _SHIFTS_MS.step // 2)]
         fits |= {fault: fit_of(fault) for fault in finer}
     best = max(fits, key=fits.__getitem__)
     guessing = float(_log_softmax(scorer.log_prior)[rows].sum())
@@ -122,12 +125,11 @@ def diagnose(scorer: Scorer, whitener: Whitener | None, trials: Sequence[Suspect
 
 
 def _log_likelihood(scorer: Scorer, whitened: Signal, rows: NDArray[np.intp]) -> float:
-    """Σ log p(truth), at the trust in the evidence that makes it highest."""
+    """Σ log p(truth), at the inverse temperature that makes it highest."""
     evidence = scorer.score(-1, whitened).fused - scorer.log_prior
     scale = scorer.confidence(-1, 1, len(scorer.gallery)).scale
-    log_p = (
-        _log_softmax(scale * inverse_temperature * evidence + scorer.log_prior) for inverse_temperature in _SHRINKAGES
-    )
+    tried = _INVERSE_TEMPERATURES[_INVERSE_TEMPERATURES >= 0.2]
+    log_p = (_log_softmax(factor * scale * evidence + scorer.log_prior) for factor in tried)
     return max(float(each[np.arange(len(rows)), rows].sum()) for each in log_p)
 
 
@@ -158,21 +160,14 @@ def _swaps(whitener: Whitener, signals: Signal) -> Iterator[Cause]:
     """The pairs of channels whose exchange makes the noise most like training's: it has the least whitened energy."""
     centred = signals - signals.mean(axis=-1, keepdims=True)
     covariance = np.tensordot(centred, centred, axes=([0, 2], [0, 2])).astype(np.float64)
-    for first, second in likeliest_swaps(whitener.matrix.T @ whitener.matrix, covariance, _SWAPS):
+    for first, second in likeliest_swaps(whitener.matrix.T @ whitener.matrix, covariance, count=4):
         order = swapped(len(covariance), first, second)
         names = f"{whitener.ch_names[first]} and {whitener.ch_names[second]}"
         yield Cause(f"The channels {names} seem swapped: check their leads.", partial(np.take, indices=order, axis=1))
 
 
-# MERGED: One session's watch over its own answers: the test of their probabilities, and the search for a cause.
-
-_KEPT, _LEAST = 120, 30  # trials to diagnose on
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 10, 500  # trials between two diagnoses
-_UNKNOWN = "Check the markers, the cap and the reference, and that this is the model's own person and task."
-
-
 class Monitor:
-    """Diagnoses run on `scheduler`. They change only `warning`, never an answer."""
+    """One session's watch over its answers. Diagnoses run on `scheduler`, and change only `warning`."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.reliability = Reliability()
@@ -184,6 +179,7 @@ class Monitor:
 
     @property
     def warning(self) -> str | None:
+        """While the alarm stands, a sentence that says so, with the likely cause."""
         if not self.reliability.alarm:
             return None
         self._collect()
@@ -197,7 +193,7 @@ class Monitor:
         among = slice(None) if rows is None else rows
         scale, log_prior = answer.ranking.confidence.scale, scorer.log_prior[among]
         self.reliability.add(scale * (answer.scores.fused[0, among] - log_prior), log_prior, place)
-        self._recent.append(Suspect(answer.prepared.resampled, scorer.gallery.rows[truth]))
+        self._recent.append(Suspect(answer.prepared.resampled, truth))
         if not self.reliability.alarm:
             self._cause, self._due_in = _UNKNOWN, 0
         elif self._due_in > 0:
@@ -210,9 +206,9 @@ class Monitor:
         """It is tried often at first, and ever more seldom while the fault lasts."""
         self._collect()
         if self._running is None:
-            self._running = self._scheduler.submit(diagnosis)
+            self._running = self._scheduler.submit("The search for a cause", diagnosis)
         pause = self.reliability.suspect // 4 if self._cause is _UNKNOWN else self.reliability.suspect
-        self._due_in = min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        self._due_in = min(max(pause, _LEAST // 3), 4 * _KEPT)
 
     def _collect(self) -> None:
         if self._running and self._scheduler.has_result(self._running):

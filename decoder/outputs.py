@@ -12,8 +12,8 @@ from cogstream.stream.messages import Candidate, Concepts, Dropped, Pooled, Show
 from cogstream.stream.timing.epocher import Drop
 from cogstream.stream.timing.trials import Trial
 
-MAX_SHORTLIST = 200
-UNRELIABLE = "unreliable"
+MAX_SHORTLIST = 200  # ids in a message: the whole of THINGS-EEG2's test gallery
+UNRELIABLE, EXPERT_FAILED = "unreliable", "expert-failed"
 
 
 class Repeated(NamedTuple):
@@ -25,6 +25,8 @@ class Repeated(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """What decoding gives for one window of one trial."""
+
     trial: Trial
     window: int
     final: bool
@@ -37,13 +39,17 @@ class Answer(NamedTuple):
 
     @property
     def familiar(self) -> bool:
+        """Whether the epoch is enough like training's to count as evidence."""
         return UNFAMILIAR not in self.prepared.whitened.flags
 
     @property
     def flags(self) -> list[str]:
+        """The message's flags."""
         flags = list(self.prepared.whitened.flags)
         if self.trial.marker is None:
             flags.append("unlocked")
+        if self.scores.expert_failed[0]:
+            flags.append(EXPERT_FAILED)
         return flags + _doubts(self.ranking, self.unreliable)
 
     @property
@@ -53,6 +59,7 @@ class Answer(NamedTuple):
 
 
 def concepts_message(answer: Answer, top_k: int, latency_ms: float = 0.0) -> Concepts:
+    """The `concepts` message of `answer`, with its `top_k` best candidates."""
     trial, marker = answer.trial, answer.trial.marker
     top, shortlist, shortlist_size = _listed(answer.ranking, top_k)
     if marker is None:  # the probabilities were fitted on epochs that are locked to an onset
@@ -82,6 +89,7 @@ def concepts_message(answer: Answer, top_k: int, latency_ms: float = 0.0) -> Con
 
 
 def dropped_message(drop: Drop[Trial]) -> Dropped:
+    """The `dropped` message of a trial that gets no answer."""
     trial, marker = drop.trial, drop.trial.marker
     return Dropped(
         session=trial.session.number,

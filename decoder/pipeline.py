@@ -1,39 +1,56 @@
 """The one way through: blocks → trials → preprocessing → scores → evidence. No socket, thread or clock.
 
-`serve`, `decode`, `evaluate` and `live` differ only in where the blocks come from and where the outcomes go. Every
-stimulus ends in one final `Answer` or one `Drop`, and every question in one final `DecisionState`.
+`serve`, `decode`, `evaluate`, `live` and `Decoder.decode` differ only in where the blocks come from and where the
+outcomes go. Every stimulus ends in one final `Answer` or one `Drop`, and every question in one final
+`DecisionState`.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from cogstream.decoder.learning.learner import Learner
+from cogstream.decoder.learning import Learner
 from cogstream.decoder.model import subject_of
 from cogstream.decoder.monitor import Monitor
-from cogstream.decoder.outputs import Answer, Repeated, concepts_message, dropped_message
+from cogstream.decoder.outputs import EXPERT_FAILED, Answer, Repeated, concepts_message, dropped_message
 from cogstream.decoder.preprocessing import health
 from cogstream.decoder.preprocessing.adaptation import Noise
+from cogstream.decoder.preprocessing.contract import timing_for
 from cogstream.decoder.preprocessing.preprocessor import Prepared, Preprocessor
 from cogstream.decoder.preprocessing.repair import UNFAMILIAR
 from cogstream.decoder.questions import DecisionState, Questions
-from cogstream.decoder.runtime.scheduler import AT_ONCE, Scheduler
+from cogstream.decoder.runtime.scheduler import Scheduler
 from cogstream.decoder.runtime.settings import Settings
 from cogstream.decoder.scoring.pooling import Pool, score_evidence, to_pool
-from cogstream.decoder.scoring.scorer import Scorer
+from cogstream.decoder.scoring.scorer import Scorer, Scores
 from cogstream.decoder.stimuli import named_by
+from cogstream.stream.channels import some
 from cogstream.stream.messages import Channel, Concepts, Counts, Decision, Dropped, Status, Trace
 from cogstream.stream.signal import Block, Header, Recording
 from cogstream.stream.terminal import listing
 from cogstream.stream.timing.epocher import Drop, Epoch
 from cogstream.stream.timing.experiment import Question, Session
 from cogstream.stream.timing.retiming import Timing
-from cogstream.stream.timing.trials import Cut, Trial, TrialCutter
+from cogstream.stream.timing.trials import Cut, EpochShape, Trial, TrialCutter
 
 Outcome = Answer | Drop[Trial] | DecisionState
 
-_MAX_ABSENT_KINDS = 20
+_ENOUGH_MARKERS = 20  # to say that none of them is what it should be; as many different ones are remembered
+_BATCH = 256  # epochs that are scored at once offline; more gain no speed
+
+
+@dataclass
+class _Pending:
+    """A preprocessed window that is yet to be answered."""
+
+    trial: Trial
+    window: int
+    final: bool
+    prepared: Prepared
+    scored: tuple[Scorer, Scores] | None = None
 
 
 class SessionState:
@@ -46,18 +63,21 @@ class SessionState:
         self.n_in_gallery = 0
         self.absent: Counter[str] = Counter()  # some of the markers that name no entry of the gallery
         self.flags: list[str] = []  # the latest trial's
+        self.n_expert_failures = 0
 
     def monitor_of(self, answer: Answer) -> Monitor:
-        """By whether the trial's truth is its marker's or its question's cue."""
+        """The monitor of trials whose stimulus is known from their marker, or that of those known from a cue."""
         marker, labelling = answer.trial.marker, answer.scorer.model.contract.labelling
         is_named = marker and labelling != "attention" and answer.truth == named_by(marker, labelling)
         return self.monitor if is_named else self.cue_monitor
 
     def note(self, answer: Answer) -> None:
+        """Count a final answer."""
         self.flags, truth = answer.flags, answer.truth
+        self.n_expert_failures += EXPERT_FAILED in self.flags
         if truth is None:
             return
-        has_room = truth in self.absent or len(self.absent) < _MAX_ABSENT_KINDS
+        has_room = truth in self.absent or len(self.absent) < _ENOUGH_MARKERS
         if truth in answer.scorer.gallery.rows:
             self.n_in_gallery += 1
         elif has_room and not answer.trial.question:  # a question's markers need not name its picture
@@ -65,12 +85,12 @@ class SessionState:
 
 
 class Pipeline:
-    """Work that no answer waits for runs on `scheduler`."""
+    """Decodes one signal after another with `scorer`. Work that no answer waits for runs on `scheduler`."""
 
-    def __init__(self, scorer: Scorer, settings: Settings, scheduler: Scheduler = AT_ONCE) -> None:
-        self.scorer, self.settings, self._scheduler = scorer, settings, scheduler
+    def __init__(self, scorer: Scorer, settings: Settings, scheduler: Scheduler | None = None) -> None:
+        self.scorer, self.settings, self.scheduler = scorer, settings, scheduler or Scheduler()
         self.cutter = self._new_cutter()
-        self.learner = Learner(scheduler, settings.save_learned) if settings.learn else None
+        self.learner = Learner(self.scheduler, settings.save_learned) if settings.learn else None
         self._preprocessor = Preprocessor(scorer.model, settings.calibrate)
         self._questions = Questions(settings, scorer.model.attention)
         self._states: dict[int, SessionState] = {}
@@ -79,18 +99,22 @@ class Pipeline:
 
     @property
     def session(self) -> Session:
+        """The counts since the start, or since the last `cogstream/new-session`."""
         return self.cutter.experiment.session
 
     @property
     def state(self) -> SessionState:
+        """What the trials of this session have left behind."""
         return self._state_of(self.session)
 
     @property
     def noise(self) -> Noise | None:
+        """This session's noise. None while there is no signal in volts."""
         return self._preprocessor.noise(self.session.number, self.cutter.experiment.recorded_in)
 
     @property
     def events(self) -> str | None:
+        """The regular expression for the markers that are stimuli, if there is one."""
         return self.settings.events_for(self.scorer.model.contract.events)
 
     @property
@@ -109,17 +133,14 @@ class Pipeline:
 
     def timing_for(self, header: Header) -> Timing:
         """What the user says now, or else what the recording has had, or else what the model was trained with."""
-        given, trained = Timing(self.settings.delay_ms, self.settings.onsets), self.scorer.model.contract.timing
-        if header.span:  # epochs were cut at their onsets
-            return given
-        if trained.onsets and not header.onsets:  # edges replace whatever delay the markers were given
-            return given.otherwise(trained)
-        return given.otherwise(Timing.of(header)).otherwise(trained)
+        given = Timing(self.settings.delay_ms, self.settings.onsets)
+        return timing_for(header, given, self.scorer.model.contract.timing)
 
     def connect(self, header: Header, time_of: Callable[[int], float] | None = None) -> list[Outcome]:
         """A new signal starts from its sample 0. `time_of` gives a sample's time."""
-        shape = self._preprocessor.connect(header)
-        return list(self._decode(self.cutter.connect(header, shape, self.timing_for(header), time_of)))
+        return list(
+            self._decode(self.cutter.connect(header, self._shape_for(header), self.timing_for(header), time_of))
+        )
 
     def push(self, block: Block, overloaded: Callable[[], bool] | None = None) -> Iterator[Outcome]:
         """Every outcome that `block` settles. While `overloaded`, trials are dropped undecoded."""
@@ -138,9 +159,16 @@ class Pipeline:
         """The signal is over: give up its open trials, and close its question."""
         return list(self._decode(self.cutter.end(reason)))
 
-    def read(self, recording: Recording) -> Iterator[Outcome]:
-        """Every outcome of a whole recording."""
-        return self._decode(self._cuts(self.cutter, recording))
+    def read(self, recording: Recording, *, batched: bool = False, final_only: bool = False) -> Iterator[Outcome]:
+        """Every outcome of a whole recording, or with `final_only` all but the early answers.
+
+        When `batched`, many epochs are scored at once, which is faster. The scores then differ only by rounding.
+        """
+        cuts = self._cuts(self.cutter, recording)
+        steps = self._prepared(cut for cut in cuts if not final_only or not isinstance(cut, Epoch) or cut.final)
+        while batch := list(itertools.islice(steps, _BATCH if batched else 1)):
+            for place, step in enumerate(batch):
+                yield from self._settle(step, itertools.islice(batch, place + 1, None))
 
     def calibrate_on(self, recording: Recording) -> None:
         """Fit the whitener on all of `recording`."""
@@ -152,12 +180,13 @@ class Pipeline:
         messages = []
         for epoch in self.cutter.due():
             if prepared := self._preprocessor.preview(epoch):
-                answer = self._answer(epoch, prepared, self.state)
+                answer = self._answer(_Pending(epoch.trial, epoch.window, epoch.final, prepared), (), self.state)
                 if not self.scorer.has_large_gallery:  # its lists would push the fused targets out of the cache
                     messages.append(concepts_message(answer, self.settings.top_k))
         return messages
 
     def message(self, outcome: Outcome, latency_ms: float = 0.0) -> Concepts | Dropped | Decision:
+        """The message that says `outcome`."""
         if isinstance(outcome, Answer):
             return concepts_message(outcome, self.settings.top_k, latency_ms)
         if isinstance(outcome, DecisionState):
@@ -168,45 +197,61 @@ class Pipeline:
         return TrialCutter(self.events, self.scorer.gallery.rows, self.settings.every_ms)
 
     def _cuts(self, cutter: TrialCutter, recording: Recording) -> Iterator[Cut]:
-        return cutter.read(recording, self._preprocessor.connect(recording.header), self.timing_for(recording.header))
+        return cutter.read(recording, self._shape_for(recording.header), self.timing_for(recording.header))
+
+    def _shape_for(self, header: Header) -> EpochShape:
+        if self.learner:
+            self.learner.is_simulated |= header.simulated
+        return self._preprocessor.connect(header)
 
     def _state_of(self, session: Session) -> SessionState:
         """The last two sessions' are kept, since trials of the one before may still be in flight."""
         if session.number not in self._states:
             self._states = {number: state for number, state in self._states.items() if number >= session.number - 1}
-            self._states[session.number] = SessionState(self.settings, self._scheduler)
+            self._states[session.number] = SessionState(self.settings, self.scheduler)
         return self._states[session.number]
 
     def _decode(self, cuts: Iterable[Cut], overloaded: Callable[[], bool] | None = None) -> Iterator[Outcome]:
+        for step in self._prepared(cuts, overloaded):
+            yield from self._settle(step, ())
+
+    def _prepared(
+        self, cuts: Iterable[Cut], overloaded: Callable[[], bool] | None = None
+    ) -> Iterator[_Pending | Drop[Trial] | Question]:
+        """`cuts`, with each epoch preprocessed. The whitener adapts to one only when the next step is asked for."""
         for cut in cuts:
-            if isinstance(cut, Question):
-                inverse_temperature = self._state_of(cut.session).monitor.reliability.inverse_temperature
-                if standing := self._questions.close(cut, self.scorer, inverse_temperature):
-                    yield standing
-                self._take_refit()
-            elif isinstance(cut, Drop):
-                yield _counted(cut)
+            if not isinstance(cut, Epoch):
+                yield cut
             elif overloaded and overloaded():
                 if cut.final:
-                    yield _counted(Drop(cut.trial, "overload"))
-            else:
-                yield from self._decode_epoch(cut)
+                    yield Drop(cut.trial, "overload")
+            elif isinstance(prepared := self._preprocessor.prepare(cut), Prepared):
+                yield _Pending(cut.trial, cut.window, cut.final, prepared)
+                if cut.final:
+                    self._preprocessor.observe(cut.trial, prepared)
+            elif prepared:
+                yield prepared
 
-    def _decode_epoch(self, epoch: Epoch[Trial]) -> Iterator[Outcome]:
-        prepared, trial = self._preprocessor.prepare(epoch), epoch.trial
-        if prepared is None:
+    def _settle(self, step: _Pending | Drop[Trial] | Question, later: Iterable[object]) -> Iterator[Outcome]:
+        """The outcomes of one step. The epochs among the `later` steps are scored along with it."""
+        if isinstance(step, Question):
+            reliability = self._state_of(step.session).monitor.reliability
+            if decided := self._questions.close(step, self.scorer, reliability.inverse_temperature):
+                yield decided
+            self._take_refit()
             return
-        if isinstance(prepared, Drop):
-            yield _counted(prepared)
+        if isinstance(step, Drop):
+            step.trial.session.drops[step.reason] += 1
+            yield step
             return
-        self._turn_to(trial.recorded_in)
-        state = self._state_of(trial.session)
-        answer = self._answer(epoch, prepared, state)
-        if epoch.final:
-            trial.session.answered += 1
+        self._turn_to(step.trial.recorded_in)
+        state = self._state_of(step.trial.session)
+        answer = self._answer(step, later, state)
+        if step.final:
+            step.trial.session.answered += 1
             yield self._pooled(answer, state)
-            if standing := self._questions.add(answer, state.monitor.reliability.inverse_temperature):
-                yield standing
+            if decided := self._questions.add(answer, state.monitor.reliability.inverse_temperature):
+                yield decided
             self._look_back(answer, state)
         else:
             yield answer
@@ -221,17 +266,18 @@ class Pipeline:
         self._person = subject_of(recorded_in)
         self.use(Scorer(self._everyones.of_person(recorded_in), self.scorer.gallery, self.scorer.device))
 
-    def _answer(self, epoch: Epoch[Trial], prepared: Prepared, state: SessionState) -> Answer:
+    def _answer(self, pending: _Pending, later: Iterable[object], state: SessionState) -> Answer:
         scorer, reliability = self.scorer, state.monitor.reliability
-        scores = scorer.score(epoch.window, prepared.whitened.signal[None])
-        inverse_temperature = 0.0 if UNFAMILIAR in prepared.whitened.flags else reliability.inverse_temperature
+        trial, window, prepared = pending.trial, pending.window, pending.prepared
+        if pending.scored is None or pending.scored[0] is not scorer:
+            _score([pending, *(each for each in later if isinstance(each, _Pending) and each.window == window)], scorer)
+        assert pending.scored
+        scores = pending.scored[1]
+        weight = 0.0 if UNFAMILIAR in prepared.whitened.flags else reliability.inverse_temperature
         ranking = scorer.rank(
-            epoch.window,
-            scores.fused[0],
-            rows=scorer.rows_of(epoch.trial.candidates),
-            inverse_temperature=inverse_temperature,
+            window, scores.fused[0], rows=scorer.rows_of(trial.candidates), inverse_temperature=weight
         )
-        return Answer(epoch.trial, epoch.window, epoch.final, scorer, prepared, scores, ranking, reliability.alarm)
+        return Answer(trial, window, pending.final, scorer, prepared, scores, ranking, reliability.alarm)
 
     def _pooled(self, answer: Answer, state: SessionState) -> Answer:
         scorer, marker, features = answer.scorer, answer.trial.marker, answer.scores.features[0]
@@ -257,7 +303,6 @@ class Pipeline:
         """What a trial teaches the session. It comes after the answer, so a trial's own marker never touches that."""
         header = self.cutter.header
         assert header
-        self._preprocessor.observe(answer.trial, answer.prepared)
         state.monitor_of(answer).add(answer, header.delay_ms or 0.0)
         state.note(answer)
 
@@ -276,18 +321,15 @@ class Pipeline:
             self.use(scorer)
 
 
-def _counted(drop: Drop[Trial]) -> Drop[Trial]:
-    drop.trial.session.drops[drop.reason] += 1
-    return drop
-
-
-# MERGED: What a pipeline can say of itself: its counts, the channels' health and its warnings.
-
-_ENOUGH_MARKERS = 20  # to say that none of them is what it should be
-_NAMED = 8
+def _score(batch: list[_Pending], scorer: Scorer) -> None:
+    """Give epochs of one window their scores."""
+    scores = scorer.score(batch[0].window, np.array([each.prepared.whitened.signal for each in batch]))
+    for number, each in enumerate(batch):
+        each.scored = scorer, scores.row(number) if len(batch) > 1 else scores
 
 
 def status_of(pipeline: Pipeline) -> Status:
+    """The counts, the channels' health and the warnings."""
     scorer, session, noise, header = pipeline.scorer, pipeline.session, pipeline.noise, pipeline.cutter.header
     training, rows = scorer.model.training, scorer.rows_of(pipeline.cutter.experiment.candidates)
     progress = noise.progress if noise and noise.whitener is None else None
@@ -322,6 +364,12 @@ def warnings_of(pipeline: Pipeline) -> list[str]:
         warnings += noise.warnings()
     if pipeline.learner:
         warnings += pipeline.learner.warnings
+    if pipeline.scheduler.failure:
+        warnings.append(pipeline.scheduler.failure)
+    if state.n_expert_failures:
+        warnings.append(
+            f"An expert of your own failed or hung, so it is missing from {state.n_expert_failures} answers."
+        )
     if training["verdict"] == "confounded":
         warnings.append("The model was trained on a confounded design: its answers may reflect drift, not sight.")
     if training.get("validation", {}).get("at_chance"):
@@ -336,8 +384,7 @@ def warnings_of(pipeline: Pipeline) -> list[str]:
             "so no answer is scored. If they should, give their --gallery."
         )
     if unknown := sorted(id_ for id_ in session.named if id_ not in gallery.rows):
-        more = f" and {len(unknown) - _NAMED} more" if len(unknown) > _NAMED else ""
-        warnings.append(f"These candidates are not in the gallery: {', '.join(unknown[:_NAMED])}{more}.")
+        warnings.append(f"These candidates are not in the gallery: {some(unknown)}.")
     return warnings
 
 
@@ -348,6 +395,7 @@ class Warnings:
         self._standing: set[str] = set()
 
     def news(self, warnings: list[str]) -> list[str]:
+        """Those of `warnings` that did not stand at the last call."""
         gists = {"".join(letter for letter in warning if letter.isalpha()): warning for warning in warnings}
         news = [warning for gist, warning in gists.items() if gist not in self._standing]
         self._standing = set(gists)
@@ -355,7 +403,7 @@ class Warnings:
 
 
 def trace_of(pipeline: Pipeline) -> Trace | None:
-    """None while there is no signal in volts."""
+    """The last seconds of the signal, for a display. None while there is no signal in volts."""
     header = pipeline.cutter.header
     if header is None or header.preprocessed:
         return None

@@ -75,10 +75,10 @@ class WhichPicture:
         self.features = scores.features[0]
         slope = inverse_temperature * scorer.confidence(-1, 1, size).scale * accumulation.gain(self.trials)
         logits = slope * (scores.fused[0] - scorer.log_prior).astype(np.float64)
-        outsiders = scorer.score_outsiders(scores.features)
-        if outsiders is not None:
-            as_if_new = slope * outsiders[0].astype(np.float64) / _edge_of_training(scorer)
-            outside = np.logaddexp.reduce(as_if_new) - np.log(outsiders.size)
+        others = scorer.score_out_of_gallery(scores.features)
+        if others is not None:
+            as_if_new = slope * others[0].astype(np.float64) / _edge_of_training(scorer)
+            outside = np.logaddexp.reduce(as_if_new) - np.log(others.size)
         else:
             outside = np.median(logits) if accumulation.bar is None else slope * accumulation.bar
         return np.asarray(logits - outside)
@@ -93,9 +93,9 @@ def _edge_of_training(scorer: Scorer) -> float:
     contract = scorer.model.contract
     shape = (_PROBES, len(contract.picks), contract.n_times(contract.windows_ms[-1]))
     scores = scorer.score(-1, np.random.default_rng(0).standard_normal(shape, np.float32))
-    outsiders = scorer.score_outsiders(scores.features)
-    assert outsiders is not None
-    of_training, of_gallery = (float(each.var(axis=0).mean()) for each in (outsiders, scores.fused))
+    others = scorer.score_out_of_gallery(scores.features)
+    assert others is not None
+    of_training, of_gallery = (float(each.var(axis=0).mean()) for each in (others, scores.fused))
     return math.sqrt(of_training / of_gallery) if of_training > of_gallery > 0 else 1.0
 
 

@@ -1,4 +1,7 @@
-"""The stimulus file: training targets and gallery alike. One row for each stimulus, one tensor for each modality."""
+"""The stimulus file, which serves for training and as a gallery, and the label that each trial is given.
+
+The file has one row for each stimulus, and one tensor of embeddings for each modality.
+"""
 
 import json
 import os
@@ -20,10 +23,16 @@ from cogstream.stream.timing.experiment import flashed
 from cogstream.stream.timing.trials import Trial
 
 CLASS = "class"  # the one modality of a model trained without stimuli
+ATTENDED, IGNORED = "attended", "ignored"  # the classes of an attention model
+Labelling = Literal["markers", "folders", "attention"]
+_BLOCK_LAGS = range(5, 11)  # trials; at shorter lags, rules such as "no two targets in a row" also give agreement
+_BLOCKED = 0.3  # Cohen's kappa; 25 shuffled trials stay under it
 
 
 @dataclass(frozen=True)
 class Stimuli:
+    """Stimuli with their embeddings. An id is the marker that announces one, and a concept is what it shows."""
+
     ids: Sequence[str]
     concepts: Sequence[str]
     targets: Mapping[str, NDArray[np.float32]]  # modality -> (n, d)
@@ -56,18 +65,22 @@ class Stimuli:
 
     @classmethod
     def from_classes(cls, names: Sequence[str]) -> "Stimuli":
+        """Classes as stimuli: each one's embedding is its row of the identity matrix."""
         return cls(names, names, {CLASS: np.eye(len(names), dtype=np.float32)})
 
     def take(self, rows: Sequence[int]) -> "Stimuli":
+        """The stimuli of these `rows`."""
         targets = {modality: array[list(rows)] for modality, array in self.targets.items()}
         return Stimuli([self.ids[r] for r in rows], [self.concepts[r] for r in rows], targets, self.sources)
 
     def metadata(self) -> dict[str, str]:
+        """All but the embeddings, as a file stores it."""
         entries = [{"id": id_, "concept": concept} for id_, concept in zip(self.ids, self.concepts, strict=True)]
         return {"stimuli": json.dumps(entries), "sources": json.dumps(dict(self.sources))}
 
     @classmethod
     def from_metadata(cls, tensors: Mapping[str, NDArray[np.float32]], metadata: Mapping[str, str]) -> "Stimuli":
+        """From a file's embeddings and `metadata`."""
         try:
             entries, sources = json.loads(metadata["stimuli"]), dict(json.loads(metadata.get("sources", "{}")))
             ids, concepts = [str(e["id"]) for e in entries], [str(e["concept"]) for e in entries]
@@ -76,10 +89,12 @@ class Stimuli:
         return cls(ids, concepts, {m: t.astype(np.float32, copy=False) for m, t in tensors.items()}, sources)
 
     def save(self, path: str | Path) -> None:
+        """Write a stimulus file."""
         write_tensors(Path(path), self.targets, self.metadata())
 
     @classmethod
     def load(cls, path: str | Path) -> "Stimuli":
+        """Read a stimulus file."""
         tensors, metadata = read_tensors(Path(path), "stimulus file")
         if "model" in metadata:
             raise InputError(f"{path} is a model, not a stimulus file. Make one with `cogstream embed`.")
@@ -98,16 +113,16 @@ def as_stimuli(given: object, argument: str) -> Stimuli:
     return given
 
 
-# What made a modality's targets, as text: the backbone's name, then `key=value` details, with no space in either.
-
-
 @dataclass(frozen=True)
 class Provenance:
+    """What made a modality's embeddings. As text it is the backbone, then `key=value` details, with spaces between."""
+
     backbone: str
     details: Mapping[str, str]
 
     @classmethod
     def parse(cls, text: str) -> "Provenance":
+        """The inverse of `str`."""
         backbone, *pairs = text.split(" ")
         details = {}
         for pair in pairs:
@@ -137,19 +152,10 @@ def same_space(modality: str, first: str | None, second: str | None) -> bool:
     return True
 
 
-# MERGED: What a trial is learned as, and scored against.
-
-Labelling = Literal["markers", "folders", "attention"]
-ATTENDED, IGNORED = "attended", "ignored"  # the classes of an attention model
-
-_BLOCK_LAGS = range(5, 11)
-_BLOCKED = 0.3
-
-
 def label_of(trial: Trial, labelling: Labelling, known: Container[str] = ()) -> str | None:
-    """The marker; the marker up to its last `/`; or whether it flashed its question's cue. None if that is unknown.
+    """A trial's label: its marker, its marker's folder, or whether it flashed its question's cue. None if unknown.
 
-    A question's markers need not name its stimulus. Where one is not among the `known` ids and the cue is, that stands.
+    A question's markers need not name its stimulus. If only the cue is a `known` id, the cue is the label.
     """
     cue = trial.question.cue if trial.question else None
     if trial.marker is None:
@@ -163,13 +169,14 @@ def label_of(trial: Trial, labelling: Labelling, known: Container[str] = ()) -> 
 
 
 def named_by(marker: Marker, labelling: Labelling) -> str:
+    """The label that a marker gives by itself: its id, or its folder."""
     if labelling == "folders":
         return marker.id.rpartition("/")[0] or marker.id
     return marker.id
 
 
 def in_blocks(labels: ArrayLike) -> bool:
-    """Whether a label tells those some trials later: Cohen's kappa, (agreement - chance) / (1 - chance), is high."""
+    """Whether `labels` come in blocks, so that each agrees with those some trials later far more than by chance."""
     _, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
     if len(codes) <= 2 * _BLOCK_LAGS[-1]:
         return False

@@ -9,7 +9,7 @@ from own_experts import estimator, network
 from cogstream.decoder import load
 from cogstream.decoder.runtime import device as graph
 from cogstream.decoder.stimuli import Stimuli
-from cogstream.train import evaluate, fit, fitting
+from cogstream.train import estimators, evaluate, fit
 from cogstream.train.audit import ALL, networks
 from cogstream.train.audit.classifiers import NetworkSettings, Problem, choose
 
@@ -64,10 +64,10 @@ def test_live_experts_leave_the_gpu_alone_unless_it_is_named(simulated):
 )
 def test_a_model_trained_on_the_gpu_answers_alike_there_and_on_the_cpu(options, tmp_path, monkeypatch):
     if options.get("preset") == "live":
-        monkeypatch.setattr(fitting, "NETWORK_FROM", 1)
+        monkeypatch.setattr(estimators, "NETWORK_FROM", 1)
     experts = options.get("experts")
     given = [recording(2)] if experts else [recording(12), STIMULI]
-    with fake_gpu(float64=True) as gpu:
+    with fake_gpu() as gpu:
         fit(*given, epochs=1, validate=False, **options).save(tmp_path / "model")
         assert gpu.peak > 10_000
         actual = scores(load(tmp_path / "model", device="cuda", experts=experts))

@@ -5,13 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cogstream.train.epochs import read_epochs
+    from cogstream.train.estimators import EmbeddingRegressor, EvokedClassifier
     from cogstream.train.evaluation.cross_validation import cross_validate
     from cogstream.train.evaluation.evaluate import evaluate
     from cogstream.train.fitting import fit
 
-__all__ = ["cross_validate", "evaluate", "fit", "read_epochs"]
+__all__ = ["EmbeddingRegressor", "EvokedClassifier", "cross_validate", "evaluate", "fit", "read_epochs"]
 
 _MODULES = {
+    "EmbeddingRegressor": "estimators",
+    "EvokedClassifier": "estimators",
     "cross_validate": "evaluation.cross_validation",
     "evaluate": "evaluation.evaluate",
     "fit": "fitting",

@@ -1,218 +1,271 @@
-"""Training recordings as whitened trials, cut and cleaned by the same code as live ones."""
+"""Training recordings as whitened, labelled trials. They are cut and preprocessed by the same code as live ones."""
 
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cogstream.decoder.model import POOLED, UNNAMED, subject_of
-from cogstream.decoder.preprocessing.contract import Contract
+from cogstream.decoder.preprocessing.contract import Contract, timing_for
 from cogstream.decoder.preprocessing.filters import Resampler, Signal
 from cogstream.decoder.preprocessing.leakage import Prints, fingerprint
 from cogstream.decoder.preprocessing.repair import UNFAMILIAR, Whitener
 from cogstream.decoder.preprocessing.whitening import Matrix, live_channels, plain_covariance, robust_covariance
+from cogstream.decoder.runtime.tensors import subsample
 from cogstream.decoder.stimuli import ATTENDED, IGNORED, Labelling, Stimuli, label_of
 from cogstream.stream.channels import some
 from cogstream.stream.errors import InputError
-from cogstream.stream.signal import Header, Recording
+from cogstream.stream.signal import Recording
 from cogstream.stream.terminal import listing, track
 from cogstream.stream.timing.epocher import Drop, Epoch
-from cogstream.stream.timing.retiming import Retimer, Timing
+from cogstream.stream.timing.retiming import Timing
 from cogstream.stream.timing.trials import Trial, TrialCutter, why_no_trials
-from cogstream.train.presets import TrainingSettings, contract_for, with_preprocessing, without_reference
+from cogstream.train.channels import marker_columns, without_channels, without_reference
+from cogstream.train.presets import TrainingSettings, first_contract
 
 log = logging.getLogger(__name__)
 
-_FOR_LEVELS = 1000  # trials
+MIN_TRIALS = 30  # six folds of five
+MAX_CLASSES = 500  # each class has a template, so the time of an answer grows with them
+Grouping = Literal["run", "session", "subject"]
 
 
-class RunOfTrials(NamedTuple):
-    """Every stimulus of one recording in order, whether or not it could be used."""
+class Shown(NamedTuple):
+    """Every stimulus of one recording in order, whether or not its trial could be used."""
 
     name: str
-    trials: list[Trial]
-    ordered: bool
     session: str | None
+    ordered: bool
+    trials: list[Trial]
 
 
-@dataclass
-class Trials:
+@dataclass(frozen=True)
+class Dataset:
+    """What the estimators are fitted on, and what a model keeps of its recordings."""
+
     contract: Contract
-    signals: list[Tensor] = field(default_factory=list)  # for each window, (n, picks, times)
-    kept: list[Trial] = field(default_factory=list)
-    run_of: list[int] = field(default_factory=list)
-    prints: list[Prints] = field(default_factory=list)
-    runs: list[RunOfTrials] = field(default_factory=list)
-    covariances: dict[str, Matrix] = field(default_factory=dict)
-    plain_covariances: dict[str, Matrix] = field(default_factory=dict)
-    levels: tuple[float, ...] = ()
-    simulated: bool = False
+    windows: list[Tensor]  # for each window, whitened epochs: (trials, picks, times)
+    stimuli: Stimuli  # the classes or pictures that were shown
+    labels: Tensor  # each trial's row in `stimuli`
+    runs: Tensor  # each trial's place in `recordings`
+    recordings: list[Shown]
+    covariances: dict[str, Matrix]  # the rest is as in `Model`
+    plain_covariances: dict[str, Matrix]
+    levels: tuple[float, ...]
+    fingerprints: Prints
+    simulated: bool
+
+    @property
+    def people(self) -> list[str]:
+        """Whose trials they are, by BIDS names. Recordings that name nobody are one more person."""
+        return sorted({subject_of(self.recordings[run].session) for run in self.runs.unique().tolist()})  # type: ignore[no-untyped-call]
+
+    @property
+    def person_of(self) -> Tensor:
+        """Each trial's place in `people`."""
+        places = {name: place for place, name in enumerate(self.people)}
+        return torch.tensor([places.get(subject_of(run.session), -1) for run in self.recordings])[self.runs]
+
+    def describe(self) -> dict[str, Any]:
+        """What a model notes of it."""
+        names = [Path(run.session or "", Path(run.name).name).as_posix() for run in self.recordings]
+        return {"recordings": names, "people": self.people, "trials": len(self.labels), "simulated": self.simulated}
 
 
-class _Resampled(NamedTuple):
-    trial: Trial
-    run: int
-    windows: list[Signal]
+def read_dataset(
+    recordings: Iterable[Recording], stimuli: Stimuli | None, settings: TrainingSettings, inherited: Timing
+) -> Dataset:
+    """Cut, whiten and label `recordings`, reading one at a time. Consecutive ones of one session share a whitener.
+
+    A recording's markers get the timing of the `settings`, or else its own, or else the `inherited` one.
+    """
+    collector = None
+    for recording in recordings:
+        timing = timing_for(recording.header, Timing(settings.delay_ms, settings.onsets), inherited)
+        collector = collector or _Collector(first_contract(recording.header, timing, settings, bool(stimuli)), stimuli)
+        collector.add(recording, timing)
+        del recording  # a raw session is gigabytes: let go of it before the next is read
+    if collector is None:
+        raise InputError("There is nothing to train on. Name a recording.")
+    dataset = collector.finish(settings.classes)
+    if len(dataset.people) > 1:
+        log.info("People (%d): %s", len(dataset.people), ", ".join(dataset.people))
+    if stimuli is None and not settings.allow_confounded:
+        _check_shared_classes(dataset)
+    return dataset
 
 
-class _SessionNoise(NamedTuple):
+class _Session(NamedTuple):
+    """One session's usable trials, whitened by its own noise."""
+
     name: str
-    n_trials: int
+    trials: list[tuple[Trial, int]]  # each with its recording's number
+    windows: list[Signal]
+    fingerprints: Prints
     levels: tuple[float, ...]
     covariances: Matrix | None  # (2, channels, channels): shrunk, then plain. None for files that came whitened
 
 
 class _Collector:
-    def __init__(self, contract: Contract, stimuli: Stimuli | None, may_ignore_reference: bool) -> None:
-        self.trials = Trials(contract)
-        self._may_ignore_reference = may_ignore_reference
-        self.left_out: Counter[str] = Counter()
-        self.ignored: Counter[str] = Counter()
-        self.session: str | None = None
-        self._known = stimuli.rows if stimuli else {}
-        self._unwhitened: list[_Resampled] = []  # this session's trials
-        self._whitened: list[list[Signal]] = []
-        self._noises: list[_SessionNoise] = []
+    def __init__(self, contract: Contract, stimuli: Stimuli | None) -> None:
+        self._contract, self._stimuli = contract, stimuli
+        self._recordings: list[Shown] = []
+        self._sessions: list[_Session] = []
+        self._trials: list[tuple[Trial, int]] = []  # of the session that is being read
+        self._resampled: list[list[Signal]] = []  # their windows
+        self._first_seen: dict[bytes, int] = {}  # the recording of each fingerprint
+        self._left_out, self._ignored = Counter[str](), Counter[str]()
+        self._simulated = False
 
     def add(self, recording: Recording, timing: Timing) -> None:
-        trials, header = self.trials, recording.header
-        if header.preprocessed != trials.contract.preprocessed:
+        header, run = recording.header, len(self._recordings)
+        if self._recordings and recording.session != self._recordings[-1].session:
+            self._end_session()
+        if header.preprocessed != self._contract.preprocessed:
             raise InputError(f"{header.name} is not preprocessed as the files before it are. Train on one form.")
-        resampler, cutter = Resampler(trials.contract, header), TrialCutter(trials.contract.events, self._known)
+        resampler = Resampler(self._contract, header)
+        cutter = TrialCutter(self._contract.events, self._stimuli.rows if self._stimuli else {})
         windows, opened = defaultdict[int, list[Signal]](list), list[Trial]()
         n_cuts = len(recording.events) * len(resampler.shape.lengths)
         for cut in track(cutter.read(recording, resampler.shape, timing), header.name, n_cuts):
             if isinstance(cut, Drop):
-                self.left_out[cut.reason] += 1
+                self._left_out[cut.reason] += 1
                 opened.append(cut.trial)
             elif isinstance(cut, Epoch):
                 windows[cut.trial.number].append(resampler.resample(cut.window, cut.samples))
                 if cut.final:
-                    self._unwhitened.append(_Resampled(cut.trial, len(trials.runs), windows.pop(cut.trial.number)))
+                    self._trials.append((cut.trial, run))
+                    self._resampled.append(windows.pop(cut.trial.number))
                     opened.append(cut.trial)
         opened.sort(key=lambda trial: trial.number)
-        trials.runs.append(RunOfTrials(header.name, opened, recording.ordered, recording.session))
-        trials.simulated |= header.simulated
-        self.ignored += cutter.experiment.session.ignored
-        self.session = recording.session
+        self._recordings.append(Shown(header.name, recording.session, recording.ordered, opened))
+        self._simulated |= header.simulated
+        self._ignored += cutter.experiment.session.ignored
 
-    def end_session(self) -> None:
+    def finish(self, classes: Labelling | None) -> Dataset:
+        self._end_session()
+        sessions = self._sessions
+        kept = [each for session in sessions for each in session.trials]
+        if not kept:
+            raise InputError(f"The recordings hold no usable trial. {why_no_trials(self._left_out, self._ignored)}")
+        log.info("Channels used (%d): %s", len(self._contract.ch_names), ", ".join(self._contract.ch_names))
+        for what, counts in (("Ignored markers", self._ignored), ("Trials left out", self._left_out)):
+            if counts:
+                log.info("%s: %s", what, listing(counts))
+
+        labelling = choose_labelling([trial for trial, _ in kept], self._stimuli is not None, classes)
+        known = self._stimuli.rows if self._stimuli else ()
+        stimuli, usable, labels = match([label_of(trial, labelling, known) for trial, _ in kept], self._stimuli)
+        windows = [torch.from_numpy(np.concatenate(each)) for each in zip(*(s.windows for s in sessions), strict=True)]
+        covariances = {} if self._contract.preprocessed else _covariances_by_name(sessions)
+        return Dataset(
+            contract=replace(self._contract, labelling=labelling),
+            windows=windows if len(usable) == len(kept) else [eeg[usable] for eeg in windows],
+            stimuli=stimuli,
+            labels=labels,
+            runs=torch.tensor([run for _, run in kept])[usable],
+            recordings=self._recordings,
+            covariances={name: both[0] for name, both in covariances.items()},
+            plain_covariances={name: both[1] for name, both in covariances.items()},
+            levels=tuple(np.median([session.levels for session in sessions], axis=0).tolist()),
+            fingerprints=np.concatenate([session.fingerprints for session in sessions]),
+            simulated=self._simulated,
+        )
+
+    def _end_session(self) -> None:
         """Fit the session's whitener, and keep its trials whitened."""
-        session, self._unwhitened = self._unwhitened, []
-        if not session:
+        if not self._trials:
             return
-        noise, whitener = self._noise_of(session), None
-        if noise.covariances is not None:
-            whitener = Whitener(self.trials.contract, noise.covariances[0], noise.levels)
-        self._noises.append(noise)
-        for resampled in session:
-            self._keep(resampled, whitener)
+        trials, windows = self._trials, [np.stack(window) for window in zip(*self._resampled, strict=True)]
+        self._trials, self._resampled = [], []
+        name = self._recordings[-1].session or POOLED
+        if self._contract.preprocessed:
+            levels = tuple(float(np.median(np.square(subsample(w, at_most=1000)).sum(axis=-1))) for w in windows)
+            self._sessions.append(
+                _Session(name, trials, windows, self._fingerprints(trials, windows[-1]), levels, None)
+            )
+            return
 
-    def finish(self) -> Trials:
-        trials = self.trials
-        _, counts, levels, _ = zip(*self._noises, strict=True)
-        trials.levels = tuple(np.average(levels, 0, counts).tolist())
-        if not trials.contract.preprocessed:
-            for name in dict.fromkeys([*(noise.name for noise in self._noises), POOLED]):
-                # Files that name no session are the user's own, so where there are any, they stand for a new signal.
-                noises = [noise for noise in self._noises if noise.name == name] or self._noises
-                trials.covariances[name], trials.plain_covariances[name] = _typical_covariances(noises)
-        trials.signals = [torch.from_numpy(np.stack(window)) for window in zip(*self._whitened, strict=True)]
-        return trials
-
-    def _noise_of(self, session: Sequence[_Resampled]) -> _SessionNoise:
-        contract, some = self.trials.contract, session[:: -(-len(session) // _FOR_LEVELS)]
-        name = self.session or POOLED
-        by_window = [np.stack(window) for window in zip(*(each.windows for each in some), strict=True)]
-        if contract.preprocessed:
-            levels = tuple(float(np.median(np.square(window).sum(axis=-1))) for window in by_window)
-            return _SessionNoise(name, len(session), levels, None)
-        finals = [each.windows[-1] for each in session]
-        covariance = robust_covariance(finals)
+        windows = self._without_marker_columns([trial for trial, _ in trials], windows)
+        fingerprints, covariance = self._fingerprints(trials, windows[-1]), robust_covariance(windows[-1])
         if not live_channels(covariance).any():
-            raise InputError(f"Every channel of {self.trials.runs[-1].name} is flat. Leave it out.")
-        if self._may_ignore_reference and not self._noises:  # the first session decides
-            markers = [each.trial.marker.id if each.trial.marker else "" for each in some]
-            contract = self.trials.contract = without_reference(contract, covariance, by_window[-1], markers)
-        whitener = Whitener(contract, covariance)
-        levels = tuple(whitener.level(window) for window in by_window)
-        plain = robust_covariance(finals, plain_covariance)
-        return _SessionNoise(name, len(session), levels, np.stack([covariance, plain]))
+            raise InputError(f"Every channel of {self._recordings[-1].name} is flat. Leave it out.")
+        if self._contract.follows_noise and not self._stimuli and not self._sessions:  # for pictures it is not free
+            markers = [trial.marker.id if trial.marker else "" for trial, _ in subsample(trials, at_most=1000)]
+            self._contract = without_reference(
+                self._contract, covariance, subsample(windows[-1], at_most=1000), markers
+            )
+        levels = tuple(Whitener(self._contract, covariance).level(subsample(w, at_most=1000)) for w in windows)
+        covariances = np.stack([covariance, robust_covariance(windows[-1], plain_covariance)])
 
-    def _keep(self, resampled: _Resampled, whitener: Whitener | None) -> None:
-        trial, run, windows = resampled
-        self.trials.prints.append(fingerprint(windows[-1], self.trials.contract, trial.marker))
-        cleaned = [whitener(window, signal) for window, signal in enumerate(windows)] if whitener else []
-        if cleaned and UNFAMILIAR in cleaned[-1].flags:
-            self.left_out["artefact"] += 1
-        else:
-            self._whitened.append([each.signal for each in cleaned] or list(windows))
-            self.trials.kept.append(trial)
-            self.trials.run_of.append(run)
-        windows.clear()  # the session's list still refers to them
+        whitener = Whitener(self._contract, covariance, levels)
+        whitened = [[whitener(window, epoch) for epoch in epochs] for window, epochs in enumerate(windows)]
+        rows = [row for row, each in enumerate(whitened[-1]) if UNFAMILIAR not in each.flags]
+        self._left_out += Counter(artefact=len(trials) - len(rows))
+        if rows:
+            windows = [np.stack([each[row].signal for row in rows]) for each in whitened]
+            self._sessions.append(
+                _Session(name, [trials[row] for row in rows], windows, fingerprints, levels, covariances)
+            )
 
+    def _without_marker_columns(self, trials: Sequence[Trial], windows: list[Signal]) -> list[Signal]:
+        """Leave out the columns that give the labels away, unless an earlier session has been whitened with them."""
+        columns = marker_columns(windows[-1], trials, self._contract.sfreq)
+        if not columns:
+            return windows
+        names = some([self._contract.ch_names[column] for column in columns])
+        why = "alone gives the labels away as no electrode could, so it seems to carry the markers"
+        if self._sessions:
+            raise InputError(f"In {self._recordings[-1].name}, {names} {why}. Leave it out with --picks.")
+        log.warning("%s %s. It is not used.", names, why)
+        self._contract = without_channels(self._contract, columns)
+        return [np.delete(window, columns, axis=1) for window in windows]
 
-def _typical_covariances(noises: Sequence[_SessionNoise]) -> Matrix:
-    """Their mean shape at their geometric mean size, so that one noisy session does not stand for all."""
-    counts = [noise.n_trials for noise in noises]
-    covariances = np.stack([noise.covariances for noise in noises if noise.covariances is not None])
-    sizes = np.trace(covariances[:, 0], axis1=1, axis2=2)
-    shape = np.average(covariances / sizes[:, None, None, None], 0, counts)
-    return np.asarray(shape * np.exp(np.average(np.log(sizes), 0, counts)))
-
-
-def collect(recordings: Iterable[Recording], stimuli: Stimuli | None, settings: TrainingSettings) -> Trials:
-    """Read `recordings` one at a time. Consecutive ones of one session share a whitener."""
-    collector = None
-    for recording in recordings:
-        header = recording.header
-        timing = Timing(settings.delay_ms, settings.onsets).otherwise(Timing.of(header))
-        if collector is None:
-            may_ignore_reference = settings.preset == "live" and stimuli is None  # for pictures it is not free
-            collector = _Collector(_contract(header, timing, stimuli, settings), stimuli, may_ignore_reference)
-        if recording.session != collector.session:
-            collector.end_session()
-        collector.add(recording, timing)
-        del recording  # a raw session is gigabytes: let go of it before the next is read
-    if collector is None:
-        raise InputError("There is nothing to train on. Name a recording.")
-    collector.end_session()
-    if not collector.trials.kept:
-        raise InputError(f"The recordings hold no usable trial. {why_no_trials(collector.left_out, collector.ignored)}")
-    for what, counts in (("Ignored markers", collector.ignored), ("Trials left out", collector.left_out)):
-        if counts:
-            log.info("%s: %s", what, listing(counts))
-    return collector.finish()
+    def _fingerprints(self, trials: Sequence[tuple[Trial, int]], finals: Signal) -> Prints:
+        """Refuse a recording whose trials an earlier one had: they would be held out and trained on at once."""
+        prints = np.stack(
+            [fingerprint(epoch, self._contract, trial.marker) for (trial, _), epoch in zip(trials, finals, strict=True)]
+        )
+        for (_, run), row in zip(trials, prints, strict=True):
+            first = self._first_seen.setdefault(row[:-1].tobytes(), run)
+            if first != run and np.count_nonzero(row) > len(row) // 4:
+                again, before = self._recordings[run].name, self._recordings[first].name
+                raise InputError(
+                    f"{again} holds the same trials as {before}, so it is given twice. Give each recording once."
+                )
+        return prints
 
 
-def _contract(header: Header, timing: Timing, stimuli: Stimuli | None, settings: TrainingSettings) -> Contract:
-    """The first recording sets what the model asks of every signal."""
-    header = replace(header, auxiliary=Retimer(header, timing, bool).header.auxiliary)
-    contract = contract_for(header, settings.preset, pictures=stimuli is not None)
-    contract = with_preprocessing(contract, header, settings.preset)
-    log.info("Channels used (%d): %s", len(contract.ch_names), ", ".join(contract.ch_names))
-    if header.left_out:
-        log.info("Channels left out: %s", ", ".join(f"{name} ({why})" for name, why in header.left_out.items()))
-    return replace(contract, events=settings.events, timing=timing)
+def _covariances_by_name(sessions: Sequence[_Session]) -> dict[str, Matrix]:
+    """Each session's covariances, and as `POOLED` those for any other signal.
+
+    Files that name no session are the user's own, so if there are any, they stand for a new signal.
+    """
+    by_name = {}
+    for name in dict.fromkeys([*(session.name for session in sessions), POOLED]):
+        alike = [session for session in sessions if session.name == name] or sessions
+        by_name[name] = _typical(np.stack([each.covariances for each in alike if each.covariances is not None]))
+    return by_name
 
 
-# MERGED: What a model is to learn from its trials: pictures, classes, folders or attention.
+def _typical(covariances: Matrix) -> Matrix:
+    """Of (sessions, 2, channels, channels): the mean correlations at each channel's median gain.
 
-
-MIN_TRIALS = 30
-MAX_CLASSES = 500
-_PICTURES_IN_A_FOLDER = 3  # with fewer, names such as left/visual are taken for classes
-
-
-class Labelled(NamedTuple):
-    stimuli: Stimuli  # those that were shown
-    usable: Tensor  # the trials that show one
-    rows: Tensor  # each such trial's row in them
+    So a session with odd gains, or a loud electrode, does not stand for all.
+    """
+    gains = np.sqrt(np.diagonal(covariances[:, :1], axis1=2, axis2=3))
+    has_signal = np.stack([live_channels(each) for each in covariances[:, 0]])[:, None]
+    typical = np.nanmedian(np.where(has_signal | ~has_signal.any(axis=0), gains, np.nan), axis=0)
+    factors = np.divide(typical, gains, out=np.zeros_like(gains), where=has_signal) / np.sqrt(
+        has_signal.sum(axis=0).clip(1)
+    )
+    return np.asarray((covariances * factors[..., None] * factors[..., None, :]).sum(axis=0))
 
 
 def choose_labelling(trials: Sequence[Trial], has_stimuli: bool, classes: Labelling | None) -> Labelling:
@@ -231,7 +284,7 @@ def choose_labelling(trials: Sequence[Trial], has_stimuli: bool, classes: Labell
     if cued[ATTENDED] and cued[IGNORED]:
         return "attention"
     markers = {label_of(trial, "markers") for trial in trials}
-    if len(folders) > 1 and len(markers) >= _PICTURES_IN_A_FOLDER * len(folders):
+    if len(folders) > 1 and len(markers) >= 3 * len(folders):  # with fewer to a folder, left/visual is a class's name
         raise InputError(
             f"The markers name {len(markers)} pictures in {len(folders)} folders, such as {min(map(str, markers))}. "
             "Add --classes folders to tell the folders apart, or --stimuli from `cogstream embed` to learn the "
@@ -240,8 +293,11 @@ def choose_labelling(trials: Sequence[Trial], has_stimuli: bool, classes: Labell
     return "markers"
 
 
-def match(labels: Sequence[str | None], stimuli: Stimuli | None) -> Labelled:
-    """Find each trial's label among `stimuli`, or with none make each label a class."""
+def match(labels: Sequence[str | None], stimuli: Stimuli | None) -> tuple[Stimuli, Tensor, Tensor]:
+    """Find each trial's label among `stimuli`, or with none make each label a class.
+
+    Returns the stimuli that were shown, the numbers of the trials that show one, and each such trial's row in them.
+    """
     counts = Counter(label for label in labels if label is not None)
     if uncued := len(labels) - counts.total():
         log.info("Left out, because they are in no question with a cue: %d trials", uncued)
@@ -258,9 +314,7 @@ def match(labels: Sequence[str | None], stimuli: Stimuli | None) -> Labelled:
     shown, rows = torch.unique(torch.tensor(list(found.values())), return_inverse=True)
     if len(found) < MIN_TRIALS or len(shown) < 2:
         raise _too_few(counts)
-    if len(shown) < len(stimuli):
-        stimuli = stimuli.take(shown.tolist())
-    return Labelled(stimuli, torch.tensor(list(found)), rows)
+    return stimuli.take(shown.tolist()) if len(shown) < len(stimuli) else stimuli, torch.tensor(list(found)), rows
 
 
 def _as_classes(counts: Counter[str]) -> Stimuli:
@@ -283,38 +337,18 @@ def _too_few(counts: Counter[str]) -> InputError:
     )
 
 
-# MERGED: Whose recordings these are, and of which day: the groups that validation holds out whole.
-#
-# `stream.readers.sessions` reads both from BIDS names. Recordings that name neither are one more person, on one day.
-
-Grouping = Literal["run", "session", "subject"]
-
-
-class People(NamedTuple):
-    names: list[str]
-    of_trial: Tensor  # for each trial that is learned from, its person's place in `names`
-
-    @classmethod
-    def of(cls, trials: Trials, labelled: Labelled) -> "People":
-        of_run = np.array([subject_of(run.session) for run in trials.runs])
-        names, of_trial = np.unique(of_run[np.take(trials.run_of, labelled.usable.numpy())], return_inverse=True)
-        return cls(names.tolist(), torch.from_numpy(of_trial))
-
-    @property
-    def are_several(self) -> bool:
-        return len(self.names) > 1
-
-    def check_classes(self, labelled: Labelled) -> None:
-        """Refuse people whose markers are spelled differently: their classes would tell the people apart."""
-        rows = [torch.unique(labelled.rows[self.of_trial == person]).tolist() for person in range(len(self.names))]
-        shown = [[labelled.stimuli.ids[row] for row in own] for own in rows]
-        for name, own in zip(self.names, shown, strict=True):
-            if set(own).isdisjoint(shown[0]):
-                raise InputError(
-                    f"The recordings of {self.names[0]} have the classes {some(shown[0])}, and those of {name} have "
-                    f"{some(own)}. Give the markers the same names, or train on the others first and start from that "
-                    "model with --from, which pairs two classes whatever their names."
-                )
+def _check_shared_classes(dataset: Dataset) -> None:
+    """Refuse people whose markers are spelled differently: their classes would tell the people apart."""
+    people, person_of = dataset.people, dataset.person_of
+    rows = [torch.unique(dataset.labels[person_of == person]).tolist() for person in range(len(people))]
+    shown = [[dataset.stimuli.ids[row] for row in own] for own in rows]
+    for name, own in zip(people, shown, strict=True):
+        if set(own).isdisjoint(shown[0]):
+            raise InputError(
+                f"The recordings of {people[0]} have the classes {some(shown[0])}, and those of {name} have "
+                f"{some(own)}. Give the markers the same names, or train on the others first and start from that "
+                "model with --from, which pairs two classes whatever their names."
+            )
 
 
 def grouped(recordings: Iterable[Recording], by: Grouping) -> dict[str, list[Recording]]:

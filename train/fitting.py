@@ -1,70 +1,98 @@
-"""Recordings to a model."""
+"""Recordings to a model: read, cut, check the design, and fit one of the two estimators."""
 
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from threadpoolctl import threadpool_limits
 
-from cogstream.decoder.experts.own import as_sources
 from cogstream.decoder.model import Model
-from cogstream.decoder.runtime.device import choose_device
 from cogstream.decoder.scoring.calibration import MAX_MODALITIES
-from cogstream.decoder.stimuli import CLASS, Stimuli, as_stimuli, label_of
+from cogstream.decoder.stimuli import Stimuli, as_stimuli, label_of
 from cogstream.stream.errors import InputError
 from cogstream.stream.readers import Given, read_recordings
-from cogstream.train.assessment import assess
+from cogstream.stream.timing.retiming import Timing
 from cogstream.train.audit.design import Run, check_design
-from cogstream.train.dataset import Labelled, People, Trials, choose_labelling, collect, match
-from cogstream.train.ensembles import calibrated, calibrated_by, fit_experts, of_each_person, with_everyone_fitted
-from cogstream.train.experts.paper import has_few_trials_of_classes
-from cogstream.train.experts.training_set import TrainingSet
-from cogstream.train.experts.tuning import tune_on_all_trials
+from cogstream.train.dataset import Dataset, read_dataset
+from cogstream.train.estimators import EmbeddingRegressor, EvokedClassifier
 from cogstream.train.presets import TrainingSettings
-from cogstream.train.prior_trials import priors_for
-from cogstream.train.splits import split_trials
-from cogstream.train.starts import checked_for_old_trials, load_starts, remembering, translate
+from cogstream.train.transfer import SourceModels
 
 log = logging.getLogger(__name__)
 
-NETWORK_FROM = 3000  # trials (three times as many for classes); with fewer, `live` cross-validates its experts
-
 
 def fit(recordings: Given | Iterable[Given], stimuli: str | Path | Stimuli | None = None, **options: Any) -> Model:
-    """Train on paths, `mne.io.Raw`s or `mne.Epochs`, alone or in a list. The `options` are `TrainingSettings`.
+    """Train a model.
 
-    With `stimuli` it learns their embeddings. Without, it learns a class for each marker, or from cued questions
-    attended against ignored. With `start`, earlier models join as far as they help.
+    Parameters
+    ----------
+    recordings : path, mne.io.Raw, mne.Epochs, or a list of them
+        Files or folders, or objects in volts. BIDS names, such as `sub-01/ses-02`, say whose they are.
+    stimuli : path or Stimuli, optional
+        The embeddings to learn. Without them it learns classes: attended against ignored if there are cued questions,
+        and otherwise one for each marker.
+    preset : {"live", "paper"}, default "live"
+        Fast experts with an early answer, or CognitionCapturer's encoders.
+    classes : {"markers", "folders"}, optional
+        A class for each marker, or for each picture folder.
+    picks : list of str, optional
+        The channels to use. By default they are all that are EEG and not marked as bad.
+    window_ms : int, optional
+        The end of the final window. By default it is 700 for `live` and 1000 for `paper`.
+    start : path, Model, or a list of them, optional
+        Source models of other days or people. Each is used as far as it helps.
+    experts : list, optional
+        Your own scikit-learn estimators or torch modules, their factories, or those as "MODULE:FACTORY".
+    events : str, optional
+        A regular expression for the markers that are stimuli.
+    delay_ms : float, optional
+        The display's lag. By default it is the recording's, or else a source model's.
+    onsets : str, optional
+        A photodiode or trigger channel, whose edges give the markers their times.
+    epochs : int, optional
+        The most epochs for which networks are trained. By default it is 20.
+    prior : {"direct", "diffusion", "none"}, optional
+        What maps the experts' outputs to embeddings for the generator. By default `paper` has the diffusion prior.
+    allow_confounded : bool, default False
+        Train even if time gives the labels away, and mark the model.
+    validate : bool, default True
+        Measure held-out accuracy, as `model.training["validation"]`. It takes further fits, and changes no answer.
+    curve : bool, default False
+        Measure it from a quarter and a half of the trials too.
+    seed : int, default 0
+        The same seed repeats a training on the same machine.
+    device : str, optional
+        Where networks are trained: `cpu`, `cuda`, `cuda:N` or `mps`.
+
+    Returns
+    -------
+    Model
+        It remembers the channels, `events`, `delay_ms`, `onsets` and `classes`.
     """
     settings = TrainingSettings.of(options)
     stimuli = None if stimuli is None else as_stimuli(stimuli, "stimuli")
     _check(stimuli, settings)
-    earlier = load_starts(settings.start, settings.preset, stimuli is not None)
-    device = choose_device(settings.device)
-    with threadpool_limits(1, "blas"):  # NumPy's pool would fight torch's
+    sources = SourceModels(settings.start, settings.preset, stimuli is not None)
+    timing = sources.timing(Timing(settings.delay_ms, settings.onsets))
+
+    with threadpool_limits(1):  # one trial is too little work to share
         read = read_recordings(recordings, "train", events=settings.events)
-        trials = collect(map(partial(checked_for_old_trials, starts=earlier), read), stimuli, settings)
-        labelling = choose_labelling(trials.kept, stimuli is not None, settings.classes)
-        trials.contract = replace(trials.contract, labelling=labelling)
-        known = stimuli.rows if stimuli else ()
-        labelled = match([label_of(trial, labelling, known) for trial in trials.kept], stimuli)
-        people = People.of(trials, labelled)
-        if stimuli is None and not settings.allow_confounded:
-            people.check_classes(labelled)
-        design = _design(trials, stimuli, settings)
-        with torch.random.fork_rng(range(torch.cuda.device_count() if device.type == "cuda" else 0)):
-            starts = list(translate(earlier, trials, labelled.stimuli))
-            torch.manual_seed(settings.seed)
-            data = replace(_training_set(trials, labelled, people, settings, device), starts=starts)
-            model = _fit(trials, labelled, people, data, settings)
-    about = {"cogstream": version("cogstream"), "preset": settings.preset, "seed": settings.seed}
-    return remembering(replace(model, training={**about, **design, **model.training}), earlier)
+        dataset = read_dataset(map(sources.checked, read), stimuli, settings, timing)
+    design = _check_design(dataset, stimuli, settings)
+    log.info("Training on %d trials of %d labels.", len(dataset.labels), len(dataset.stimuli))
+
+    estimator = (EmbeddingRegressor if stimuli else EvokedClassifier)(
+        preset=settings.preset,
+        experts=settings.experts,
+        epochs=settings.epochs,
+        seed=settings.seed,
+        device=settings.device,
+    )
+    translated = list(sources.translated(dataset))
+    estimator.fit_dataset(dataset, translated, prior=settings.prior, validate=settings.validate, curve=settings.curve)
+    return sources.bequeathed_to(replace(estimator.model_, training=estimator.model_.training | design))
 
 
 def _check(stimuli: Stimuli | None, settings: TrainingSettings) -> None:
@@ -74,15 +102,13 @@ def _check(stimuli: Stimuli | None, settings: TrainingSettings) -> None:
         raise InputError("A model learns either --classes or the embeddings of --stimuli. Leave out one of them.")
     if stimuli and len(stimuli.targets) > MAX_MODALITIES:
         raise InputError(f"The stimuli have {len(stimuli.targets)} modalities; training takes up to {MAX_MODALITIES}.")
-    if as_sources(settings.experts) and settings.preset != "live":
-        raise InputError("Your own experts join the blend of the `live` preset. Leave out --preset.")
 
 
-def _design(trials: Trials, stimuli: Stimuli | None, settings: TrainingSettings) -> dict[str, Any]:
-    """What the model notes of the audit's verdict. Of a confounded design it keeps the order, for the report."""
+def _check_design(dataset: Dataset, stimuli: Stimuli | None, settings: TrainingSettings) -> dict[str, Any]:
+    """Refuse a confounded design, or say what the model notes of the verdict: if confounded, the order too."""
     runs = []
-    for name, opened, ordered, _ in trials.runs:
-        shown = [(trial.onset, label) for trial in opened if (label := label_of(trial, trials.contract.labelling))]
+    for name, _, ordered, trials in dataset.recordings:
+        shown = [(trial.onset, label) for trial in trials if (label := label_of(trial, dataset.contract.labelling))]
         runs.append(Run(name, [onset for onset, _ in shown], [label for _, label in shown], ordered))
     design = check_design(runs, settings.seed, stimuli.concept_of if stimuli else None)
     if design.verdict == "confounded" and not settings.allow_confounded:
@@ -95,68 +121,3 @@ def _design(trials: Trials, stimuli: Stimuli | None, settings: TrainingSettings)
     if design.verdict == "confounded":
         noted["runs"] = [[Path(run.name).name, [round(t, 2) for t in run.times], list(run.labels)] for run in runs]
     return noted
-
-
-def _training_set(
-    trials: Trials, labelled: Labelled, people: People, settings: TrainingSettings, device: torch.device
-) -> TrainingSet:
-    stimuli, usable, rows = labelled
-    runs = torch.tensor(trials.run_of)[usable]
-    if CLASS in stimuli.targets:
-        what, concepts = "classes", None
-        # Of several people, each needs a fold that holds them out, to weigh the shared experts against their own.
-        in_folds = len(rows) < 3 * NETWORK_FROM or people.are_several
-    else:
-        what, concepts = "stimuli", torch.from_numpy(np.unique(stimuli.concepts, return_inverse=True)[1])[rows]
-        in_folds = len(rows) < NETWORK_FROM
-    split = split_trials(concepts, runs, in_folds and settings.preset == "live", people.of_trial)
-    signals = trials.signals if len(usable) == len(trials.kept) else [window[usable] for window in trials.signals]
-    targets = {modality: torch.from_numpy(array) for modality, array in stimuli.targets.items()}
-    data = TrainingSet(signals, rows, targets, split, settings.epochs, device, as_sources(settings.experts))
-    if not data.can_be_validated:
-        raise InputError(
-            f"The held-out {split.held_out} show one stimulus only, so nothing can be validated. Mix the stimuli."
-        )
-    if people.are_several:
-        log.info("People (%d): %s", len(people.names), ", ".join(people.names))
-    log.info("Training on %d trials of %d %s, holding out %s.", len(rows), len(stimuli), what, split.held_out)
-    return data
-
-
-def _fit(trials: Trials, labelled: Labelled, people: People, data: TrainingSet, settings: TrainingSettings) -> Model:
-    tested = fit_experts(data, settings.preset)
-    kept, kept_data, calibrating, personal = tested, data, data, {}
-    if people.are_several and not data.split.cross_validated:  # or else the held-out people would be lost to it
-        kept_data = with_everyone_fitted(data)
-        kept = fit_experts(kept_data, settings.preset)
-    if settings.preset == "paper" and has_few_trials_of_classes(kept_data):  # too few to spare any
-        kept = tune_on_all_trials(kept, kept_data)
-        calibrating = replace(data, split=data.split.with_all_calibrating())
-    ensemble = calibrated(tested, data) if kept is tested else calibrated_by(kept, tested, calibrating)
-    if people.are_several and data.has_classes and data.split.cross_validated:
-        personal = dict(of_each_person(tested, data, people.names))
-    priors = priors_for(kept, kept_data, settings)
-    training = {
-        "recordings": [Path(run.session or "", Path(run.name).name).as_posix() for run in trials.runs],
-        "people": people.names,
-        "trials": len(data.rows),
-        "held_out": data.split.held_out,
-        "simulated": trials.simulated,
-        **kept.choices,
-    }
-    if settings.validate:  # last, so that its random draws change nothing else
-        training |= assess(tested, data, settings.preset, settings.curve)
-    return Model(
-        contract=trials.contract,
-        adapters=kept.adapters,
-        stimuli=labelled.stimuli,
-        covariances=trials.covariances,
-        plain_covariances=trials.plain_covariances,
-        levels=trials.levels,
-        pooling=kept.pooling,
-        fingerprints=np.stack(trials.prints),
-        training=training,
-        priors=priors,
-        people=personal,
-        **ensemble._asdict(),
-    )

@@ -1,17 +1,37 @@
-"""Training by gradient descent. Every network in cogstream is trained by the one loop here."""
+"""Training by gradient descent: the one loop, and the recipes of the MLP, the paper's encoders and a lab's module.
+
+At THINGS-EEG2's size the `paper` recipe is the paper's. With fewer trials its batches shrink, so that it still gets
+about as many steps, and it sees its trials with noise-swap augmentation, so that it cannot learn them by heart.
+"""
 
 import copy
 import math
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from cogstream.decoder.experts.ensemble import Adapters, Ensemble, Member
+from cogstream.decoder.experts.mlp import MlpExpert
+from cogstream.decoder.experts.noise import label_means
+from cogstream.decoder.experts.own import ModuleExpert
+from cogstream.decoder.experts.paper import PaperExpert
+from cogstream.decoder.experts.paper.batched import BatchedEncoders, encode
+from cogstream.decoder.experts.paper.encoder import Encoder
+from cogstream.decoder.experts.stacking import Candidates, fit_weights
 from cogstream.stream.errors import InputError
 from cogstream.stream.terminal import track
+from cogstream.train.splits import TrainingSet, shuffled
 
 Batch = TypeVar("Batch")
+
+EPOCHS, BATCH, PAPER_LEARNING_RATE = 20, 1024, 3e-4  # the paper's
+LOGIT_SCALE = 2.659  # the paper's too: log(1 / 0.07), which its code never exponentiates
+MLP_WIDTH = 512  # the least of the published MLPs that match the paper's encoders
+_FEW_TRIALS = 10_000  # with fewer, the paper's encoder learns its trials by heart within its 20 epochs
+_LEAST_WIDTH = 64  # of an encoder's output. It ends in a layer norm, which of two outputs would leave only a sign
 
 
 @torch.enable_grad()
@@ -78,3 +98,202 @@ def train_network(
     if not all(parameter.isfinite().all() for parameter in network.parameters()):
         raise InputError("Training diverged: the signal holds values that are not EEG. Check the recordings.")
     return kept_epoch
+
+
+def info_nce(logits: Tensor, labels: Tensor) -> Tensor:
+    """The paper's loss (eq. 1-4): symmetric InfoNCE, in which all trials of one picture are positives.
+
+    `logits` is (trials, trials), each trial's score for each trial's picture.
+    """
+    positives = logits.masked_fill(labels[:, None] != labels, -torch.inf)
+    return sum(((logits.logsumexp(d) - positives.logsumexp(d)).mean() for d in (1, 0)), logits.new_zeros(()))
+
+
+def contrastive_loss(embeddings: Tensor, targets: Tensor, labels: Tensor) -> Tensor:
+    """`info_nce` of a batch's `embeddings` against its `targets`, which have unit length."""
+    return info_nce(LOGIT_SCALE * embeddings @ targets.T, labels)
+
+
+def validation_loss(ensembles: Sequence[Ensemble], adapters: Adapters, data: TrainingSet) -> float:
+    """The log loss of the validation trials at the best weights of the modalities, summed over the windows."""
+    (trials, candidates), device = data.validation, next(ensembles[0].parameters()).device
+    drawn, places = torch.unique(candidates.rows, return_inverse=True)
+    targets, total = adapters({modality: rows[drawn].to(device) for modality, rows in data.targets.items()}), 0.0
+    for ensemble, eeg in zip(ensembles, data.windows, strict=True):
+        embeddings = ensemble.by_modality(ensemble.outputs_in_batches(eeg[trials]))
+        scores = torch.stack([Candidates(places).scores(embeddings[m], rows.cpu()) for m, rows in targets.items()])
+        total += fit_weights(scores).loss if scores.isfinite().all() else math.inf
+    return total
+
+
+def train_mlps(
+    data: TrainingSet, adapters: Adapters, epochs: int | None, device: torch.device
+) -> tuple[list[Ensemble], int]:
+    """Train an MLP for each window, and the `adapters` with them. Returns them, and the epoch that was kept.
+
+    They learn from averages of one to four repetitions, drawn anew each epoch, so they serve single and pooled trials.
+    """
+    mlps = [MlpExpert(eeg.shape[1], eeg.shape[2], MLP_WIDTH) for eeg in data.windows]
+    ensembles = [Ensemble([Member(mlp, "MLP")], data.dims) for mlp in mlps]
+    networks = nn.ModuleList([*ensembles, adapters]).to(device)
+    targets = {modality: rows.to(device) for modality, rows in data.targets.items()}
+
+    def losses(batch: tuple[list[Tensor], Tensor]) -> Iterator[Tensor]:
+        labels = batch[1].to(device)
+        shown, places = torch.unique(labels, return_inverse=True)
+        adapted, terms = adapters({modality: rows[shown] for modality, rows in targets.items()}), []
+        for ensemble, eeg in zip(ensembles, batch[0], strict=True):
+            features = functional.pad(LOGIT_SCALE * ensemble.features(eeg.to(device)), (0, 1), value=LOGIT_SCALE)
+            heads = ensemble.by_modality(torch.column_stack(ensemble.head()), 0)
+            for modality, rows in adapted.items():  # the heads go into the embeddings, which halves the arithmetic
+                terms.append(info_nce(features @ (rows @ heads[modality])[places].T, labels))
+        yield torch.stack(terms).sum()
+
+    epoch = train_network(
+        networks,
+        torch.optim.AdamW(networks.parameters(), lr=1e-3, weight_decay=0.1, fused=True),
+        lambda: _averages(data),
+        losses,
+        epochs or EPOCHS,
+        validation_loss=lambda _: validation_loss(ensembles, adapters, data),
+        patience=4,
+        description="Training the MLP",
+    )
+    networks.cpu().requires_grad_(False)
+    return ensembles, epoch
+
+
+def _averages(data: TrainingSet) -> Iterator[tuple[list[Tensor], Tensor]]:
+    """One epoch's batches: each window's averages of up to four trials of a picture, and their labels."""
+    ordered, places, _ = data.by_stimulus(shuffled(data.split.folds[0].fitted))
+    starts = ((places % 4 == 0) | (torch.rand(len(ordered)) < 0.4)).nonzero()[:, 0]
+    sizes = starts.diff(append=torch.tensor([len(ordered)]))
+    for batch in torch.randperm(len(starts)).tensor_split(_n_batches(len(starts), at_least=8)):
+        counts = sizes[batch]
+        offsets = counts.cumsum(0) - counts
+        members = ordered[(starts[batch] - offsets).repeat_interleave(counts) + torch.arange(int(counts.sum()))]
+        means = [functional.embedding_bag(members, eeg.flatten(1), offsets) for eeg in data.windows]
+        yield means, data.labels[ordered[starts[batch]]]
+
+
+def _n_batches(n_trials: int, at_least: int) -> int:
+    """Batches of the paper's size, or smaller ones of 32 trials or more, so that an epoch has `at_least` steps."""
+    return max(math.ceil(n_trials / BATCH), min(at_least, n_trials // 32))
+
+
+def paper_schedule(n_trials: int, epochs: int | None = None) -> tuple[int, int]:
+    """The steps in an epoch, and the epochs: about the paper's 57 and 20, and never under 160 steps in all."""
+    n_batches = _n_batches(n_trials, at_least=50)
+    return n_batches, epochs or max(EPOCHS, math.ceil(160 / n_batches))
+
+
+def untrained_paper(data: TrainingSet) -> Ensemble:
+    """The paper's encoders, one for each modality. For classes and narrow embeddings, a linear head follows them."""
+    _, n_channels, n_times = data.windows[0].shape
+    dims = list(data.dims.values())
+    with_heads = data.log_prior is not None or min(dims) < _LEAST_WIDTH // 4
+    expert = PaperExpert(n_channels, n_times, [max(dim, _LEAST_WIDTH) for dim in dims] if with_heads else dims)
+    ensemble = Ensemble([Member(expert, expert.kind)], data.dims, heads=with_heads)
+    if ensemble.heads is not None:
+        nn.init.zeros_(ensemble.heads.weight)
+        ensemble.heads.bias = nn.Parameter(torch.zeros(sum(dims)) if data.log_prior is None else data.log_prior.clone())
+    elif len(data.labels) < _FEW_TRIALS:  # logits of the paper's size start as noise, which few trials cannot undo
+        for encoder in expert.encoders:
+            nn.init.constant_(cast(Encoder, encoder).projection.norm.weight, 0.2)
+    return ensemble
+
+
+def train_paper(
+    ensemble: Ensemble, adapters: Adapters, data: TrainingSet, epochs: int | None, device: torch.device
+) -> int:
+    """Train the paper's encoders and the `adapters` in place, on single trials. Returns the epoch that was kept."""
+    eeg, trials = data.windows[0], data.split.folds[0].fitted
+    networks = nn.ModuleList([ensemble, adapters]).to(device).requires_grad_()
+    targets = {modality: rows.to(device) for modality, rows in data.targets.items()}
+    n_batches, epochs = paper_schedule(len(trials), epochs)
+    signals = noise_swapper(data) if len(trials) < _FEW_TRIALS else eeg.__getitem__
+
+    def losses(batch: Tensor) -> Iterator[Tensor]:
+        labels = data.labels[batch].to(device)
+        for modality, embeddings in _each_modality(ensemble, signals(batch).to(device)):
+            if data.log_prior is None:
+                yield contrastive_loss(embeddings, adapters({modality: targets[modality][labels]})[modality], labels)
+            else:
+                yield functional.cross_entropy(embeddings, labels)
+
+    epoch = train_network(
+        networks,
+        torch.optim.AdamW(networks.parameters(), PAPER_LEARNING_RATE, fused=True),
+        lambda: shuffled(trials).tensor_split(n_batches),
+        losses,
+        epochs,
+        validation_loss=lambda _: validation_loss([batched_form(ensemble)], adapters, data),
+        description="Training the encoders",
+    )
+    networks.cpu().requires_grad_(False)
+    return epoch
+
+
+def batched_form(ensemble: Ensemble) -> Ensemble:
+    """The paper's encoders as the same function with the same parameters, for many trials at a time."""
+    expert, name, _ = ensemble.members[0]
+    return ensemble.with_members([Member(BatchedEncoders(cast(PaperExpert, expert)), name)])
+
+
+def noise_swapper(data: TrainingSet) -> Callable[[Tensor], Tensor]:
+    """A function from trial numbers to their epochs, with some of each one's noise swapped for another trial's.
+
+        epoch = its stimulus's mean + cos(a) × its own noise + sin(a) × another's noise,    a uniform from 0 to 90°
+
+    The noise covariance stays as it was. No held-out trial is read.
+    """
+    eeg, labels, fitted = data.windows[0], data.labels, data.split.folds[0].fitted
+    means = label_means(eeg[fitted], labels[fitted], data.n_stimuli, torch.ones(len(fitted)))[0]
+
+    def swapped(trials: Tensor) -> Tensor:
+        others = fitted[torch.randint(len(fitted), trials.shape)]
+        own_noise, other_noise = (eeg[each] - means[labels[each]] for each in (trials, others))
+        angles = torch.rand(len(trials), 1, 1) * torch.pi / 2
+        return means[labels[trials]] + angles.cos() * own_noise + angles.sin() * other_noise
+
+    return swapped
+
+
+def _each_modality(ensemble: Ensemble, eeg: Tensor) -> Iterator[tuple[str, Tensor]]:
+    """One at a time, so that only one encoder's activations are in memory. A head reads only its own encoder."""
+    expert = cast(PaperExpert, ensemble.members[0].expert)
+    for number, modality in enumerate(ensemble.dims):
+        embeddings = encode(cast(Encoder, expert.encoders[number]), eeg)
+        if ensemble.heads is not None:
+            weight, bias = (ensemble.by_modality(each, 0)[modality] for each in ensemble.head())
+            embeddings = functional.linear(embeddings, torch.split(weight, expert.config["widths"], 1)[number], bias)
+        yield modality, embeddings
+
+
+def train_module(
+    expert: ModuleExpert,
+    eeg: Tensor,
+    labels: Tensor,
+    targets: Tensor,
+    log_prior: Tensor | None,
+    epochs: int | None,
+    device: torch.device,
+) -> None:
+    """Train a lab's own module in place: cross-entropy over the stimuli's `targets`, by AdamW in one cycle.
+
+    It runs for a fixed time, of at least 200 steps by default, so it sees no held-out trial.
+    """
+    n_batches = math.ceil(len(eeg) / 64)
+    epochs = epochs or max(EPOCHS, math.ceil(200 / n_batches))
+    optimiser = torch.optim.AdamW(expert.to(device).requires_grad_().parameters(), weight_decay=0.01)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, max_lr=5e-3, total_steps=epochs * n_batches + 1)
+    keys, offsets = (targets.T / expert.width**0.5).to(device), 0.0 if log_prior is None else log_prior.to(device)
+
+    def losses(batch: Tensor) -> Iterator[Tensor]:
+        yield functional.cross_entropy(expert(eeg[batch].to(device)) @ keys + offsets, labels[batch].to(device))
+
+    def batches() -> Iterable[Tensor]:
+        return torch.randperm(len(eeg)).tensor_split(n_batches)
+
+    train_network(expert, optimiser, batches, losses, epochs, after_step=schedule.step, description="Your expert")
+    expert.cpu().requires_grad_(False)

@@ -1,26 +1,23 @@
-"""Fitting the priors. Every choice is made on stimuli that the fit has not seen."""
+"""Fitting the direct and the diffusion prior. Every choice is made on stimuli that the fit has not seen."""
 
-import copy
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss, normalize
 
-from cogstream.decoder.pictures.prior import TIMESTEPS, DiffusionPrior, DirectPrior, Kind, Priors, signal_levels
+from cogstream.decoder.pictures.prior import TIMESTEPS, DiffusionPrior, DirectPrior, Kind, Prior, Priors, signal_levels
 from cogstream.decoder.pictures.sampler import batched
 from cogstream.stream.errors import InputError
-from cogstream.stream.terminal import track
+from cogstream.train.networks import train_network
 
 log = logging.getLogger(__name__)
 
-EPOCHS, BATCH, LEARNING_RATE, DROP_CONDITION = 100, 512, 1e-3, 0.1
-GUIDANCES = (1.0, 1.5, 2.5, 4.5, 7.5)
-PENALTIES = [10 ** (power / 2) for power in range(-8, 9)]  # for each row
-FOLDS = 5
-MAX_VALIDATION = 512
+EPOCHS, BATCH, LEARNING_RATE, DROP_CONDITION = 100, 512, 1e-3, 0.1  # the paper's
+GUIDANCES = (1.0, 1.5, 2.5, 4.5, 7.5)  # from none to the paper's
+PENALTIES = [10 ** (power / 2) for power in range(-8, 9)]  # for each trial
 
 
 def fit_priors(
@@ -57,14 +54,20 @@ def fit_priors(
     return priors.cpu().eval().requires_grad_(False)
 
 
+def least_squares(prior: Prior, outputs: Tensor) -> Tensor:
+    """A direct `prior`'s prediction from the experts' `outputs`, not stretched to a real embedding's length."""
+    standardised: Tensor = prior(prior.condition.standardise(outputs))
+    return prior.target.mean + prior.target.std * standardised
+
+
 def _regress(x: Tensor, y: Tensor, stimulus: Tensor) -> Tensor:
     """Ridge regression, with the penalty chosen by cross-validation over stimuli.
 
     An expert was trained to point at its target, so the map shrinks toward a multiple of the identity, not toward
     zero. A few stimuli span little of the space, and the rest of it would otherwise be lost.
     """
-    folds = (stimulus % FOLDS == fold for fold in range(FOLDS))
-    parts = [((x[rows].T @ x[rows]).double(), (x[rows].T @ y[rows]).double()) for rows in folds]
+    folds = (stimulus % 5 == fold for fold in range(5))
+    parts = [((x[rows].T @ x[rows]).cpu().double(), (x[rows].T @ y[rows]).cpu().double()) for rows in folds]
     xx, xy = (torch.stack(sums).sum(0) for sums in zip(*parts, strict=True))
     errors = xx.new_zeros(len(PENALTIES))
     for held_xx, held_xy in parts:
@@ -76,7 +79,7 @@ def _regress(x: Tensor, y: Tensor, stimulus: Tensor) -> Tensor:
             errors[i] += shrink @ overlap @ shrink - 2 * shrink @ wanted
     gain, spectrum, basis, rest = _around_identity(xx, xy)
     correction = basis / (spectrum + PENALTIES[int(errors.argmin())] * len(x)) @ rest
-    return (gain * torch.eye(len(xx), device=x.device) + correction).float()
+    return (gain * torch.eye(len(xx)) + correction).float().to(x.device)  # Apple's GPUs have no float64
 
 
 def _around_identity(xx: Tensor, xy: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -96,29 +99,38 @@ def _fit_diffusion(
     clean = clean - conditions @ prior.regression
     for parameter in prior.last.parameters():
         torch.nn.init.zeros_(parameter)
-    picks = held.nonzero()[:, 0][torch.randperm(int(held.sum()))[:MAX_VALIDATION]]
+    picks = held.nonzero()[:, 0][torch.randperm(int(held.sum()))[:BATCH]]
     optimiser = torch.optim.AdamW(prior.parameters(), LEARNING_RATE, fused=True)
     batches = math.ceil(len(clean) / BATCH)
     total = epochs * batches
     rate = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda i: min((i + 1) / (0.05 * total), 1 - i / total))
-    levels, best, chosen, kept = signal_levels().to(clean), math.inf, 0, prior.state_dict()
-    for epoch in track(range(1, epochs + 1), f"Prior for {name}"):
-        for batch in torch.randperm(len(clean), device=x.device).tensor_split(batches):
-            t = torch.randint(TIMESTEPS, batch.shape, device=x.device)
-            level, target = levels[t, None], clean[batch]
-            noisy = level.sqrt() * target + (1 - level).sqrt() * torch.randn_like(target)
-            loss = mse_loss(prior(noisy, t, conditions[batch], torch.rand_like(level) >= DROP_CONDITION), target)
-            optimiser.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
-            torch.nn.utils.clip_grad_norm_(prior.parameters(), 1.0)
-            optimiser.step()
-            rate.step()
+    levels, ranks = signal_levels().float().to(clean), dict[int, float]()
+
+    def losses(batch: Tensor) -> Iterator[Tensor]:
+        t = torch.randint(TIMESTEPS, batch.shape, device=x.device)
+        level, target = levels[t, None], clean[batch]
+        noisy = level.sqrt() * target + (1 - level).sqrt() * torch.randn_like(target)
+        yield mse_loss(prior(noisy, t, conditions[batch], torch.rand_like(level) >= DROP_CONDITION), target)
+        torch.nn.utils.clip_grad_norm_(prior.parameters(), 1.0)
+
+    def rank(epoch: int) -> float | None:
         if epoch == epochs or epoch.bit_count() == 1:  # 1, 2, 4...: it soon learns its stimuli by heart
-            rank = _choose_guidance(prior, x[picks], y, rows[picks])
-            if rank <= best:
-                best, chosen, kept = rank, epoch, copy.deepcopy(prior.state_dict())
-    prior.load_state_dict(kept)
-    summary = f"epoch {chosen}, guidance {prior.guidance:g}; a held-out stimulus typically ranks {best:.0f} of {len(y)}"
+            ranks[epoch] = _choose_guidance(prior, x[picks], y, rows[picks])
+        return ranks.get(epoch)
+
+    kept = train_network(
+        prior,
+        optimiser,
+        lambda: torch.randperm(len(clean), device=x.device).tensor_split(batches),
+        losses,
+        epochs,
+        after_step=rate.step,
+        validation_loss=rank,
+        description=f"Prior for {name}",
+    )
+    summary = (
+        f"epoch {kept}, guidance {prior.guidance:g}; a held-out stimulus typically ranks {ranks[kept]:.0f} of {len(y)}"
+    )
     log.info("Prior for %s: %s.", name, summary)
 
 

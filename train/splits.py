@@ -1,49 +1,57 @@
-"""Which trials fit a model, which choose it, and which calibrate it.
+"""Which trials fit the experts, and which are held out to weigh and calibrate them.
 
-Of several people, whole people are held out. With enough concepts, whole concepts are, besides. Otherwise whole runs
-are, or else stretches of time: never trials at random, whose neighbours share their noise.
+Trials are never held out at random, because neighbours share their noise. Of several people, whole people are held out.
+Of pictures with enough concepts, whole concepts are too. Otherwise whole runs are, or else stretches of time.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
-from cogstream.train.evaluation.metrics import disjoint_sets
+from cogstream.decoder.experts.stacking import Candidates
 
-MIN_CONCEPTS = 20
-FOLDS = 6
-_HELD_CONCEPTS = 100  # to choose on, and as many to calibrate on, if that is 5% to 15% of them
-_HELD_PEOPLE = 0.15  # the share that a large training set holds out
-_STRETCHES = 7  # of a large training set: one chooses and one calibrates
+N_FOLDS = 6  # each fit then lacks a sixth of the trials, which costs little accuracy
+MAX_HELD_OUT = 3000  # trials that weights and tables are fitted on; more would not change them
+_MIN_CONCEPTS = 20  # with fewer, a fold would hold out only two or three
+_HELD_CONCEPTS = 200  # that a large training set holds out, as THINGS-EEG2's test has
+_HELD_SHARES = (0.1, 0.3)  # but no smaller or larger a share of its groups
 
 
 class Fold(NamedTuple):
+    """Trial numbers."""
+
     fitted: Tensor
     held_out: Tensor
 
 
 class Groups(NamedTuple):
-    """A number for each trial's concept, run and person. Classes have no `concepts`."""
+    """A number for each trial's run, person and concept. Classes have no `concepts`."""
 
-    concepts: Tensor | None
     runs: Tensor
     people: Tensor
+    concepts: Tensor | None = None
 
     def take(self, trials: Tensor) -> "Groups":
-        concepts = None if self.concepts is None else self.concepts[trials]
-        return Groups(concepts, self.runs[trials], self.people[trials])
+        """The groups of some of the trials."""
+        return Groups(self.runs[trials], self.people[trials], None if self.concepts is None else self.concepts[trials])
 
 
 @dataclass(frozen=True)
 class Split:
-    """All tensors hold trial numbers. `choose` and `calibrate` are among the trials that `folds` hold out."""
+    """Folds that take turns, or for a large training set one fold.
+
+    The `validation` trials choose epochs and weights, and all that are held out calibrate. With one fold, the
+    validation trials are half of those held out, so that the other half can show how good the model is.
+    """
 
     folds: list[Fold]
-    choose: Tensor
-    calibrate: Tensor
-    by: str
+    validation: Tensor
+    by: str  # what is held out, in words
     groups: Groups
 
     @property
@@ -52,61 +60,38 @@ class Split:
         return len(self.folds) > 1
 
     @property
-    def holds_out(self) -> bool:
-        return len(self.choose) > 0
-
-    def with_all_fitted(self) -> "Split":
-        """No trial is left to choose or calibrate on."""
-        everything = torch.arange(len(self.groups.runs))
-        nothing = everything[:0]
-        return replace(self, folds=[Fold(everything, nothing)], choose=nothing, calibrate=nothing)
-
-    def with_all_calibrating(self) -> "Split":
-        """The trials that choose calibrate too, for a set so small that those left would give `p` by luck."""
-        return replace(self, calibrate=torch.cat([fold.held_out for fold in self.folds]))
+    def held_out(self) -> Tensor:
+        """Every trial that some fold holds out."""
+        return torch.cat([fold.held_out for fold in self.folds])
 
     @property
-    def held_out(self) -> str:
-        """What is held out, in words."""
-        return "people and concepts" if self.by == "concepts" and count(self.groups.people) > 1 else self.by
-
-    def independent(self, trials: Tensor) -> Tensor:
-        """A number for each of `trials`, the same for those that are one observation: held-out concepts' trials."""
-        concepts = self.groups.concepts
-        return concepts[trials] if concepts is not None and self.by == "concepts" else trials
-
-    def fold_of_each_stimulus(self, rows: Tensor) -> Tensor:
-        """For each stimulus, the fold that holds it out, or -1; `rows` is each trial's stimulus.
-
-        A held-out stimulus must not compete with training stimuli: the model has memorised their trials' noise, which
-        their neighbours in time share, and probabilities fitted against them are far too low.
-        """
-        folds = torch.full((int(rows.max()) + 1,), -1)
-        for number, (_, held_out) in enumerate(self.folds):
-            folds[rows[held_out]] = number
-        return folds if self.by == "concepts" else torch.zeros_like(folds)
+    def concepts(self) -> Tensor | None:
+        """Each trial's concept, if whole concepts are held out. Their trials are then not independent tests."""
+        return self.groups.concepts if "concepts" in self.by else None
 
 
-def split_trials(
-    concepts: Tensor | None, runs: Tensor, cross_validate: bool, people: Tensor | None = None, n_folds: int = FOLDS
-) -> Split:
-    """`concepts`, `runs` and `people` are as in `Groups`. Without `cross_validate` there is one fold."""
-    groups = Groups(concepts, runs, torch.zeros(len(runs), dtype=torch.long) if people is None else people)
-    n_people = count(groups.people)
-    if concepts is not None and count(concepts) >= MIN_CONCEPTS:
-        n_folds = min(n_folds, n_people) if n_people > 1 else n_folds
-        split = _by_concepts(groups, _renumbered(concepts, shuffle=True), n_folds if cross_validate else 1)
-        return _also_by_people(split) if n_people > 1 else split
+def split_trials(groups: Groups, n_folds: int) -> Split:
+    """Deal the trials' `groups` to at most `n_folds` folds."""
+    everything, n_people = torch.arange(len(groups.runs)), count(groups.people)
+    held_out_by = {}
     if n_people > 1:
-        return _by_people(groups, min(n_folds, n_people) if cross_validate else 1)
-    everything = torch.arange(len(runs))
-    if count(runs) >= (3 if cross_validate else _STRETCHES):
-        by, numbers = "runs", _renumbered(runs)
-    else:
-        by, numbers = "stretches of time", everything * (n_folds if cross_validate else _STRETCHES) // len(runs)
-    if cross_validate:  # a few hundred trials cannot be halved, so the same ones choose and calibrate
-        return Split(_in_turn(numbers, n_folds), everything, everything, by, groups)
-    return _once(groups, numbers, by)
+        held_out_by["people"] = _numbered(groups.people)
+    if groups.concepts is not None and count(groups.concepts) >= _MIN_CONCEPTS:
+        held_out_by["concepts"] = torch.randperm(count(groups.concepts))[_numbered(groups.concepts)]
+    n_parts = n_folds if n_folds > 1 else N_FOLDS + 1
+    if not held_out_by and count(groups.runs) >= (3 if n_folds > 1 else n_parts):
+        held_out_by["runs"] = _numbered(groups.runs)
+    if not held_out_by:
+        held_out_by["stretches of time"] = everything * n_parts // len(everything)
+
+    by, numbers = " and ".join(held_out_by), list(held_out_by.values())
+    n_folds = min(n_folds, *map(count, numbers))
+    if n_folds > 1:
+        folds = [_fold([each % n_folds == k for each in numbers]) for k in range(n_folds)]
+        return Split(folds, torch.cat([fold.held_out for fold in folds]), by, groups)
+    fold = _fold([each < _n_held_out(count(each)) for each in numbers])
+    in_order = fold.held_out[numbers[-1][fold.held_out].argsort(stable=True)]
+    return Split([fold], in_order[: len(in_order) // 2], by, groups)
 
 
 def count(numbers: Tensor) -> int:
@@ -114,86 +99,96 @@ def count(numbers: Tensor) -> int:
     return len(torch.unique(numbers))
 
 
-def _by_concepts(groups: Groups, numbers: Tensor, n_folds: int) -> Split:
-    if n_folds == 1:
-        return _once(groups, numbers, "concepts")
-    chooses = numbers < count(numbers) // 2
-    return Split(_in_turn(numbers, n_folds), _where(chooses), _where(~chooses), "concepts", groups)
+def _numbered(groups: Tensor) -> Tensor:
+    return torch.as_tensor(torch.unique(groups, return_inverse=True)[1])
 
 
-def _by_people(groups: Groups, n_folds: int) -> Split:
-    folds = _folds_of_people(groups.people, n_folds)
-    if n_folds > 1:
-        everything = torch.arange(len(groups.people))
-        return Split(folds, everything, everything, "people", groups)
-    choose, calibrate = folds[0].held_out.tensor_split(2)
-    return Split(folds, choose, calibrate, "people", groups)
+def _n_held_out(n_groups: int) -> int:
+    least, most = (share * n_groups for share in _HELD_SHARES)
+    return round(min(max(_HELD_CONCEPTS, least), most))
 
 
-def _also_by_people(split: Split) -> Split:
-    """Each fold fits on other people's trials of other concepts, and holds out its people's trials of its concepts."""
-    by_people = _folds_of_people(split.groups.people, len(split.folds))
-    folds = [
-        Fold(_both(one.fitted, other.fitted), _both(one.held_out, other.held_out))
-        for one, other in zip(split.folds, by_people, strict=True)
-    ]
-    held_out = torch.cat([fold.held_out for fold in folds])
-    return replace(split, folds=folds, choose=_both(split.choose, held_out), calibrate=_both(split.calibrate, held_out))
+def _fold(is_held_out: list[Tensor]) -> Fold:
+    """With people and concepts, it fits on other people's trials of other concepts."""
+    masks = torch.stack(is_held_out)
+    return Fold((~masks).all(dim=0).nonzero()[:, 0], masks.all(dim=0).nonzero()[:, 0])
 
 
-def _folds_of_people(people: Tensor, n_folds: int) -> list[Fold]:
-    numbers = _renumbered(people)
-    if n_folds > 1:
-        return _in_turn(numbers, n_folds)
-    is_held = numbers < max(1, round(_HELD_PEOPLE * count(numbers)))
-    return [Fold(_where(~is_held), _where(is_held))]
+@dataclass(frozen=True)
+class TrainingSet:
+    """Whitened trials with their labels, split into folds."""
+
+    windows: list[Tensor]  # for each window, (trials, picks, times)
+    labels: Tensor  # each trial's row in `targets`
+    targets: Mapping[str, Tensor]  # for each modality, the stimuli's embeddings
+    split: Split
+    sfreq: float
+    log_prior: Tensor | None = None  # of classes, their log frequencies
+
+    @property
+    def dims(self) -> dict[str, int]:
+        """Each modality's width."""
+        return {modality: rows.shape[1] for modality, rows in self.targets.items()}
+
+    @property
+    def n_stimuli(self) -> int:
+        """How many classes or pictures there are."""
+        return len(next(iter(self.targets.values())))
+
+    @property
+    def can_be_validated(self) -> bool:
+        """Whether there is something to fit on, and the validation trials show two stimuli or more."""
+        return all(len(fold.fitted) for fold in self.split.folds) and count(self.labels[self.split.validation]) > 1
+
+    @cached_property
+    def validation(self) -> tuple[Tensor, Candidates]:
+        """The trials that choose epochs and weights, and their candidates."""
+        trials = self.repetitions(self.split.validation, 1)[:, 0]
+        return trials, self.candidates(trials, 100)
+
+    def take(self, trials: Tensor, n_folds: int) -> "TrainingSet":
+        """Some of the trials, split anew."""
+        split = split_trials(self.split.groups.take(trials), n_folds)
+        return replace(self, windows=[eeg[trials] for eeg in self.windows], labels=self.labels[trials], split=split)
+
+    def candidates(self, trials: Tensor, size: int) -> Candidates:
+        """For each of these held-out `trials`, all the classes, or its picture and others up to `size`.
+
+        A held-out concept meets only those that were held out with it. The experts have learned the noise of the
+        training pictures' trials, which neighbours in time share, so probabilities fitted against those are too low.
+        """
+        folds = torch.zeros(self.n_stimuli, dtype=torch.long)
+        if self.split.concepts is not None:
+            folds -= 1
+            for number, fold in enumerate(self.split.folds):
+                folds[self.labels[fold.held_out]] = number
+        size = size if self.log_prior is None else self.n_stimuli
+        return Candidates.draw(self.labels[trials], folds, size, self.log_prior)
+
+    def by_stimulus(self, trials: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """`trials` with each stimulus's together, in their order; and each one's place and count there."""
+        ordered = trials[self.labels[trials].argsort(stable=True)]
+        counts = torch.unique_consecutive(self.labels[ordered], return_counts=True)[1]
+        places = torch.arange(len(ordered)) - (counts.cumsum(0) - counts).repeat_interleave(counts)
+        return ordered, places, counts.repeat_interleave(counts)
+
+    def repetitions(self, trials: Tensor, k: int, at_most: int = MAX_HELD_OUT) -> Tensor:
+        """Random sets of `k` of `trials` that show one stimulus: (sets, k). Each trial leads one set at most."""
+        ordered, places, counts = self.by_stimulus(shuffled(trials))
+        leaders = shuffled((counts >= k).nonzero()[:, 0])[:at_most, None]
+        return ordered[leaders - places[leaders] + (places[leaders] + torch.arange(k)) % counts[leaders]]
+
+    def successive(self, trials: Tensor, k: int) -> Tensor:
+        """Each stimulus's `trials` in the order shown, `k` at a time: (sets, k). No trial is used twice."""
+        ordered, places, counts = self.by_stimulus(trials.sort().values)
+        return shuffled(ordered[places < counts // k * k].view(-1, k))[:MAX_HELD_OUT]
 
 
-def _in_turn(numbers: Tensor, n_folds: int) -> list[Fold]:
-    """Groups are dealt to the folds by their `numbers`, which count from 0."""
-    n_folds = min(n_folds, count(numbers))
-    return [Fold(_where(numbers % n_folds != k), _where(numbers % n_folds == k)) for k in range(n_folds)]
+def shuffled(rows: Tensor) -> Tensor:
+    """`rows` in a random order."""
+    return rows[torch.randperm(len(rows))]
 
 
-def _once(groups: Groups, numbers: Tensor, by: str) -> Split:
-    """The first few groups choose, as many calibrate, and the rest fit."""
-    n_groups = count(numbers)
-    share = round(min(max(_HELD_CONCEPTS, 0.05 * n_groups), 0.15 * n_groups))
-    is_held, chooses = numbers < 2 * share, numbers < share
-    return Split([Fold(_where(~is_held), _where(is_held))], _where(chooses), _where(is_held & ~chooses), by, groups)
-
-
-def _where(mask: Tensor) -> Tensor:
-    return mask.nonzero()[:, 0]
-
-
-def _both(trials: Tensor, others: Tensor) -> Tensor:
-    return trials[torch.isin(trials, others)]
-
-
-def _renumbered(groups: Tensor, shuffle: bool = False) -> Tensor:
-    distinct, numbers = torch.unique(groups, return_inverse=True)
-    return torch.randperm(len(distinct))[numbers] if shuffle else torch.as_tensor(numbers)
-
-
-def by_stimulus(trials: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """`trials` with each stimulus's together in a random order; where each one's stimulus starts; how many it has."""
-    shuffled = trials[torch.randperm(len(trials))]
-    ordered = shuffled[rows[shuffled].argsort(stable=True)]
-    counts = torch.unique_consecutive(rows[ordered], return_counts=True)[1]
-    return ordered, (counts.cumsum(0) - counts).repeat_interleave(counts), counts.repeat_interleave(counts)
-
-
-def repetitions(trials: Tensor, rows: Tensor, k: int, limit: int) -> Tensor:
-    """Up to `limit` sets of `k` distinct `trials` that show one stimulus: (n, k)."""
-    ordered, start, count = by_stimulus(trials, rows)
-    anchors = (count >= k).nonzero()[:, 0]
-    anchors = anchors[torch.randperm(len(anchors))[:limit], None]
-    return ordered[start[anchors] + (anchors - start[anchors] + torch.arange(k)) % count[anchors]]
-
-
-def successive(trials: Tensor, rows: Tensor, k: int) -> Tensor:
-    """Each stimulus's `trials` in the order shown, `k` at a time: (n, k), in a random order. No trial is used twice."""
-    trials = trials.sort().values
-    sets = trials[torch.from_numpy(disjoint_sets(rows[trials].numpy(), k))]
-    return sets[torch.randperm(len(sets))]
+def means_of(values: Tensor, sets: Tensor) -> Tensor:
+    """The mean of `values` (trials, ...) over each of `sets` (sets, k)."""
+    return embedding_bag(sets, values.flatten(1)).view(len(sets), *values.shape[1:])

@@ -1,9 +1,10 @@
 """The covariance of an epoch stacked on the evoked responses, in the tangent space (Barachant and Congedo, 2014).
 
-C = S @ S.T, shrunk, where S = [prototypes; filtered epoch]
-features = log(reference @ C @ reference), where reference = (the log-Euclidean mean of C in training) ^ -1/2
+    C = S @ S.T, shrunk, where S = [prototypes; filtered epoch]
+    features = log(reference @ C @ reference), where reference = (the log-Euclidean mean of C in training) ^ -1/2
 
-With no prototypes it sees only the power of rhythms, and how they go together.
+Linear discriminant analysis of those features gives the classes' log-likelihoods. Unlike a template, it also sees how a
+class changes the signal's power.
 """
 
 from collections.abc import Sequence
@@ -12,18 +13,24 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from cogstream.decoder.experts.feature_map import SFREQ, FeatureMap, Recipe, filters_and_band
-from cogstream.decoder.experts.matrices import logarithm, of_eigenvalues
+from cogstream.decoder.experts.evoked import LabelledEpochs
+from cogstream.decoder.experts.linear import FeatureMap
+from cogstream.decoder.experts.noise import label_means, of_eigenvalues, with_ridge
+from cogstream.decoder.runtime.tensors import subsample
 
-_SHRINKAGE = 0.03
-_FOR_REFERENCE = 200  # trials
+_RANK = 4  # spatial axes, and as many prototypes: the usual number of xDAWN filters
+_SHRINKAGE = 0.03  # of C's mean variance, which keeps the logarithm finite when a channel is flat or repaired
+_PENALTY = 3.0  # times the features' mean variance; a few hundred trials support no finer covariance
 
 
 class CovarianceExpert(FeatureMap):
-    kind = "covariance"
-    graphable = False  # an eigendecomposition waits for the device
+    """Its features are the classes' log-likelihoods."""
 
-    prototypes: Tensor
+    kind = "covariance"
+    prior_weight = 1.0
+    graphable = False  # an eigendecomposition makes the CPU wait for the device
+
+    prototypes: Tensor  # (prototypes, components)
     reference: Tensor
 
     def __init__(self, filters: Sequence[int], band: Sequence[int], codes: int, prototypes: int) -> None:
@@ -32,31 +39,53 @@ class CovarianceExpert(FeatureMap):
         self.register_buffer("reference", torch.eye(filters[0] + prototypes))
 
     @classmethod
-    def prepare(cls, recipe: Recipe, eeg: Tensor, codes: Tensor, sfreq: float = SFREQ) -> Self:
-        filters, band = filters_and_band(recipe, eeg, codes, sfreq)
-        return cls.of(filters, band, torch.zeros(0, band.shape[1]), eeg, codes.shape[1])
+    def for_classes(cls, epochs: LabelledEpochs) -> Self:
+        noise, responses = epochs.noise, epochs.responses
+        axes, band = responses.axes[-_RANK:], noise.temporal[:, : noise.n_evoked].contiguous()
+        prototypes = _main_time_courses(
+            [axes @ each[..., : noise.n_evoked] for each in (responses.own, responses.evoked)]
+        )
 
-    @classmethod
-    def of(cls, filters: Tensor, band: Tensor, prototypes: Tensor, eeg: Tensor, width: int) -> Self:
-        """An expert with no readout yet, whose tangent space touches at the mean of `eeg`."""
-        expert = cls(filters.shape, band.shape, width, len(prototypes))
-        expert.filters, expert.band, expert.prototypes = filters, band, prototypes
-        mean_log = logarithm(expert.covariances(eeg[:: -(-len(eeg) // _FOR_REFERENCE)])).mean(dim=0)
+        expert = cls(axes.shape, band.shape, epochs.n_labels, len(prototypes))
+        expert.filters, expert.band, expert.prototypes = axes @ noise.spatial, band, prototypes
+        mean_log = _logarithm(expert._covariances(subsample(epochs.eeg, at_most=200))).mean(dim=0)
         expert.reference = of_eigenvalues(-mean_log / 2, torch.exp).float()
+        expert.weight, expert.bias = _discriminant(expert.features(epochs.eeg), epochs.labels, epochs.n_labels)
         return expert
 
     def n_features(self) -> int:
         return int(len(self.filters) + self.config["prototypes"]) ** 2
 
-    def covariances(self, eeg: Tensor) -> Tensor:
-        """C, in float64: in float32 its eigenvectors would differ between a trial and a batch."""
+    def features(self, eeg: Tensor) -> Tensor:
+        reference = self.reference.cpu().double()
+        return _logarithm(reference @ self._covariances(eeg) @ reference).flatten(1).float().to(eeg.device)
+
+    def _covariances(self, eeg: Tensor) -> Tensor:
+        """C. In float32 its eigenvectors would differ between a trial and a batch, and Apple's GPUs lack float64."""
         prototypes = self.prototypes.expand(len(eeg), -1, -1)
-        stacked = torch.cat((prototypes, self.filtered(eeg)), dim=1).double()
+        stacked = torch.cat((prototypes, self.filtered(eeg)), dim=1).cpu().double()
         covariances = stacked @ stacked.mT
         diagonal = covariances.diagonal(dim1=1, dim2=2)
         diagonal += _SHRINKAGE * diagonal.mean(dim=1, keepdim=True)
         return covariances
 
-    def features(self, eeg: Tensor) -> Tensor:
-        reference = self.reference.double()
-        return logarithm(reference @ self.covariances(eeg) @ reference).float().flatten(1)
+
+def _logarithm(matrices: Tensor) -> Tensor:
+    return of_eigenvalues(matrices, lambda values: values.clamp(min=1e-12).log())
+
+
+def _main_time_courses(responses: Sequence[Tensor]) -> Tensor:
+    """The leading principal components of the rows of `responses`, (..., components), each of which counts alike."""
+    rows = torch.cat([each.flatten(0, -2) / each.norm().clamp(min=1e-30) for each in responses])
+    _, strengths, courses = torch.linalg.svd(rows, full_matrices=False)
+    prototypes: Tensor = (strengths[:, None] * courses)[:_RANK]
+    return prototypes / prototypes.square().mean().sqrt().clamp(min=1e-12)
+
+
+def _discriminant(features: Tensor, labels: Tensor, n_classes: int) -> tuple[Tensor, Tensor]:
+    """The weight and bias that give each class's log-likelihood. Both are zero for a class with no trial."""
+    means, counts = label_means(features, labels, n_classes, torch.ones(len(labels)))
+    centre, residuals = means[counts > 0].mean(dim=0), features - means[labels]
+    own = torch.where(counts[:, None] > 0, means - centre, 0)
+    weight = torch.linalg.solve(with_ridge(residuals.T @ residuals / len(features), _PENALTY), own.T)
+    return weight.contiguous(), -torch.linalg.vecdot(weight.T, centre + own / 2)

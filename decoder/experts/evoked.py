@@ -1,95 +1,130 @@
-"""Each class's evoked response, from few trials: its mean, shrunk by a prior that is fitted to the means themselves.
+"""Evoked responses from few trials: each label's mean, shrunk by a prior that is fitted to the means themselves.
 
-After whitening, what limits a classifier is the noise left in the class means, and most of it lies where no response
-does. So the responses are taken as random effects (empirical Bayes; Efron and Morris, 1973):
+After whitening, what limits a decoder is the noise left in the means, and most of that lies where no response does. So
+the responses are treated as random effects (empirical Bayes; Efron and Morris, 1973):
 
     mean of class k = common + own[k] + noise of variance 1 / (the sum of its trials' weights)
     own[k] has the variance strength[j] × profile[i], along spatial axis j and temporal axis i
 
-The profile in time is given. The spatial axes and their strengths come from the data. With few trials only the
-strongest axis and the slowest waves are kept; with many, the estimate tends to the plain mean.
+The profile in time is fixed. The spatial axes and their strengths come from the data. With few trials only the
+strongest axis and the slowest waves are kept. With many, the estimate tends to the plain mean.
 """
 
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from cogstream.decoder.experts.background import Background
-
-_CORNER_HZ = 8.0  # above it, an evoked response's power falls with the cube of the frequency, against the background's
-_RISE_SECONDS, _PLATEAU_SECONDS, _DECAY_SECONDS = 0.15, 0.4, 0.15
-_AT_ANY_TIME = 0.05  # of the peak variance
+from cogstream.decoder.experts.noise import NoiseModel, label_means
 
 
-class Profile(NamedTuple):
-    """A prior covariance of a response's time course, by its eigenvectors. The largest variance is 1."""
+class TimeCourse(NamedTuple):
+    """When a response is expected, and how smooth it is.
 
-    axes: Tensor  # (components, components)
-    variances: Tensor
+    Its variance rises until `rise`, holds until `plateau` and then decays, all in seconds. Above `corner_hz`, its power
+    falls with the cube of the frequency, relative to the noise.
+    """
 
-    @classmethod
-    def transient(cls, background: Background) -> Self:
-        """An event-related potential: smooth, and mostly between 100 and 500 ms."""
-        cosines = background.cosines
-        seconds = torch.arange(len(cosines)) / background.sfreq
-        rise = (seconds / _RISE_SECONDS).clamp(max=1) ** 2
-        decay = (-(seconds - _PLATEAU_SECONDS).clamp(min=0) / _DECAY_SECONDS).exp()
-        envelope = cosines.T @ ((_AT_ANY_TIME + rise * decay).sqrt()[:, None] * cosines)
-        spectrum = 1 / (1 + (background.hertz / _CORNER_HZ) ** 3)
+    rise: float
+    plateau: float
+    corner_hz: float
+
+    def profile(self, noise: NoiseModel) -> tuple[Tensor, Tensor]:
+        """The prior covariance between `noise`'s components: its eigenvalues, the largest being 1, and eigenvectors."""
+        cosines = noise.cosines
+        seconds = torch.arange(len(cosines)) / noise.sfreq
+        rising = (seconds / self.rise).clamp(max=1) ** 2
+        decaying = (-(seconds - self.plateau).clamp(min=0) / _DECAY_SECONDS).exp()
+        envelope = cosines.T @ ((_AT_ANY_TIME + rising * decaying).sqrt()[:, None] * cosines)
+        spectrum = 1 / (1 + (noise.hertz / self.corner_hz) ** 3)
         variances, axes = torch.linalg.eigh(envelope * spectrum @ envelope)
-        return cls(axes, variances.clamp(min=0) / variances.max())
+        return variances.clamp(min=0) / variances.max(), axes
 
-    @classmethod
-    def flat(cls, background: Background) -> Self:
-        """Any time and frequency alike, as for the response to a flicker."""
-        n_components = len(background.hertz)
-        return cls(torch.eye(n_components), torch.ones(n_components))
+
+COGNITIVE = TimeCourse(rise=0.15, plateau=0.4, corner_hz=8.0)  # from the N170 to the P300
+VISUAL = TimeCourse(rise=0.08, plateau=0.3, corner_hz=12.0)  # what tells pictures apart peaks near 110 ms
+_DECAY_SECONDS = 0.15  # little of either is left at 750 ms
+_AT_ANY_TIME = 0.05  # of the peak variance, so that enough trials can show a response anywhere
 
 
 class Responses(NamedTuple):
-    """All are whitened."""
+    """Posterior means of the classes' whitened responses."""
 
-    common: Tensor  # (channels, components)
-    own: Tensor  # (classes, channels, components); zero for a class with no trial
-    axes: Tensor  # (channels, channels), a row for each spatial axis, the strongest last
-
-
-def shrunk_responses(means: Tensor, totals: Tensor, profile: Profile) -> Responses:
-    """The posterior means, from whitened class `means` (classes, channels, components) of weights `totals`."""
-    total, n_contrasts = totals.sum(), max(int(totals.count_nonzero()) - 1, 1)
-    centre = torch.tensordot(totals / total, means, 1)
-    deviations = (means - centre) @ profile.axes
-    axes, strengths = _spatial_prior(deviations * totals.sqrt()[:, None, None], n_contrasts, profile)
-    usual_total = ((total - totals @ totals / total) / n_contrasts).clamp(min=1e-3)  # n₀ of an unbalanced ANOVA
-    variances = torch.outer(strengths, profile.variances) / usual_total
-    deviations = axes @ deviations
-    precisions = totals[:, None, None] / (1 + totals[:, None, None] * variances)
-    common = (precisions * deviations).sum(dim=0) / precisions.sum(dim=0)
-    own = variances * precisions * (deviations - common)
-    return Responses(centre + axes.T @ common @ profile.axes.T, axes.T @ own @ profile.axes.T, axes)
+    common: Tensor  # (channels, components): the mean over the classes
+    evoked: Tensor  # the part of `common` that is a response, and so moves with the latency
+    own: Tensor  # (classes, channels, components), zero for a class with no trial
+    axes: Tensor  # (channels, channels): a row for each spatial axis, the strongest last
 
 
-def shrunk_response(mean: Tensor, total: Tensor, profile: Profile) -> Tensor:
-    """The same for one whitened `mean` (channels, components), which is shrunk toward no response at all."""
-    rotated = mean @ profile.axes
-    axes, strengths = _spatial_prior(rotated[None] * total.sqrt(), 1, profile)
-    variances = torch.outer(strengths, profile.variances)
-    return axes.T @ (variances / (1 + variances) * (axes @ rotated)) @ profile.axes.T
+class LabelledEpochs:
+    """The trials that closed-form experts are fitted on. What several experts need of them is computed once.
 
-
-def _spatial_prior(effects: Tensor, n_contrasts: int, profile: Profile) -> tuple[Tensor, Tensor]:
-    """The spatial axes of `effects` (n, channels, temporal axes), whose noise has unit variance, and their strengths.
-
-    Noise alone gives the scatter eigenvalues of about 1, up to the edge of Marchenko and Pastur's law. An axis far past
-    that edge is credited with all its excess over 1, and one inside it with little.
+    Parameters
+    ----------
+    eeg : Tensor, shape (trials, channels, times)
+        Spatially whitened epochs, from the onset on.
+    labels : Tensor, shape (trials,)
+        Each trial's class or picture, counted from 0.
+    n_labels : int
+        How many there are. Some may have no trial.
+    sfreq : float
+        The sampling rate in Hz.
     """
-    variances = profile.variances
-    rows = (effects * variances.sqrt()).mT.flatten(0, 1)
-    powers, axes = torch.linalg.eigh(rows.T @ rows / (n_contrasts * variances.sum()))
-    concentration = float(variances.sum() / variances.square().sum())
-    n_samples = n_contrasts * float(variances.sum()) * concentration
+
+    def __init__(self, eeg: Tensor, labels: Tensor, n_labels: int, sfreq: float) -> None:
+        self.eeg, self.labels, self.n_labels, self.sfreq = eeg, labels, n_labels, sfreq
+
+    @cached_property
+    def noise(self) -> NoiseModel:
+        """The covariance of what the labels do not explain."""
+        return NoiseModel.fit(self.eeg, self.labels, self.n_labels, self.sfreq)
+
+    @cached_property
+    def means(self) -> tuple[Tensor, Tensor]:
+        """Each label's whitened mean, (labels, channels, components), and the sum of its trials' weights."""
+        means, totals = label_means(self.eeg, self.labels, self.n_labels, self.noise.weights)
+        return self.noise.whiten(means), totals
+
+    @cached_property
+    def responses(self) -> Responses:
+        """The classes' responses, shrunk toward a common one."""
+        (means, totals), (profile, times) = self.means, COGNITIVE.profile(self.noise)
+        total, n_contrasts = totals.sum(), max(int(totals.count_nonzero()) - 1, 1)
+        centre = torch.tensordot(totals / total, means, 1)
+        deviations = (means - centre) @ times
+        strengths, axes = spatial_prior(deviations * totals.sqrt()[:, None, None], n_contrasts, profile)
+        usual_total = ((total - totals @ totals / total) / n_contrasts).clamp(min=1e-3)  # n₀ of an unbalanced ANOVA
+        variances = torch.outer(strengths, profile) / usual_total
+
+        deviations = axes @ deviations
+        precisions = totals[:, None, None] / (1 + totals[:, None, None] * variances)
+        shift = (precisions * deviations).sum(dim=0) / precisions.sum(dim=0)
+        own = variances * precisions * (deviations - shift)
+        common = centre + axes.T @ shift @ times.T
+        evoked = _shrunk_toward_zero(common @ times, total, profile) @ times.T
+        return Responses(common, evoked, axes.T @ own @ times.T, axes)
+
+
+def spatial_prior(effects: Tensor, n_contrasts: int, profile: Tensor) -> tuple[Tensor, Tensor]:
+    """How strong `effects` are along each of their spatial axes, and those axes as rows, the strongest last.
+
+    `effects` is (n, channels, temporal axes), with noise of unit variance. Noise alone gives their scatter eigenvalues
+    of about 1, up to the edge of the Marchenko-Pastur law. An axis far past that edge keeps all its excess over 1, and
+    one inside it keeps little.
+    """
+    rows = (effects * profile.sqrt()).mT.flatten(0, 1)
+    powers, axes = torch.linalg.eigh(rows.T @ rows / (n_contrasts * profile.sum()))
+    concentration = float(profile.sum() / profile.square().sum())
+    n_samples = n_contrasts * float(profile.sum()) * concentration
     edge = (1 + (len(powers) / n_samples) ** 0.5) ** 2
     excess = softplus(powers - 1, beta=(n_samples / 2) ** 0.5)
-    return axes.T, concentration * excess * excess / (excess + edge - 1)
+    return concentration * excess * excess / (excess + edge - 1), axes.T
+
+
+def _shrunk_toward_zero(mean: Tensor, total: Tensor, profile: Tensor) -> Tensor:
+    """The posterior of one whitened `mean`, (channels, temporal axes), of trials that weigh `total`."""
+    strengths, axes = spatial_prior(mean[None] * total.sqrt(), 1, profile)
+    variances = torch.outer(strengths, profile)
+    return axes.T @ (variances / (1 + variances) * (axes @ mean))

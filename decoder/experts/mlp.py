@@ -1,4 +1,7 @@
-"""A residual MLP on the flattened epoch, for recordings of thousands of trials."""
+"""A residual MLP on the flattened epoch, for thousands of trials of pictures.
+
+On THINGS-EEG2, published networks of this shape equal or beat the convolutional and transformer encoders.
+"""
 
 from torch import Tensor
 from torch.nn import functional
@@ -8,7 +11,10 @@ from cogstream.decoder.experts.protocol import Expert, Forward
 
 
 class MlpExpert(Expert):
+    """`train.networks` trains it, together with its linear heads."""
+
     kind = "mlp"
+    prior_weight = 1.0
 
     def __init__(self, n_channels: int, n_times: int, width: int) -> None:
         super().__init__(width, {"n_channels": n_channels, "n_times": n_times, "width": width})

@@ -1,9 +1,15 @@
-"""What a lab's own experts share. A model file holds their state and never their code, which the user names again."""
+"""A lab's own experts: a scikit-learn estimator or a torch module on (trials, channels, times).
+
+A model file holds their state and never their code, which the user names again. Their code is not ours, so a failure
+or a hang in it costs an answer that expert, and nothing else.
+"""
 
 import copy
 import importlib
 import inspect
+import logging
 import sys
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -13,42 +19,81 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from cogstream.decoder.experts.protocol import Expert
+from cogstream.decoder.experts.protocol import Expert, Forward
 from cogstream.stream.errors import InputError
 
-Source = object  # a scikit-learn estimator, a torch module, a function or class that makes one, or "MODULE:FACTORY"
+log = logging.getLogger(__name__)
 
+Factory = object  # a scikit-learn estimator, a torch module, a function or class that makes one, or "MODULE:FACTORY"
 IN_ORDER = "Name the factories that the model was trained with, in the same order."
+_NETWORK = "network."
+_LEAST_P = 1e-6  # a probability of 0 would be infinite evidence
+_PATIENCE_SECONDS = 2.0  # for a trial; an answer that is later than this is no longer live
 
 
 class OwnExpert(Expert):
-    """From a file it is only stored state, until `bind` gives it its code."""
+    """When it comes from a file it is only stored state, until `bind` gives it its code."""
 
     graphable = False
 
     @property
     def bound(self) -> bool:
+        """Whether it has its code."""
         raise NotImplementedError
 
-    def bind(self, source: Source) -> None:
+    def bind(self, source: Factory) -> None:
         """Put the stored state into what `source` makes."""
         raise NotImplementedError
 
+    def fast(self) -> Forward:
+        """`forward`, with NaN features for a trial on which it raises, hangs or gives values that are not finite."""
+        return _Guarded(self)
 
-def as_sources(given: object) -> list[Source]:
-    """The argument `experts`, which may be one source without a list."""
+
+class _Guarded:
+    """Runs an expert in a thread that can be abandoned. While an abandoned one still runs, no other is started."""
+
+    def __init__(self, expert: Expert) -> None:
+        self._expert = expert
+        self._thread: threading.Thread | None = None
+        self._has_warned = False
+
+    def __call__(self, eeg: Tensor) -> Tensor:
+        features = eeg.new_full((len(eeg), self._expert.width), torch.nan)
+        if self._thread is None or not self._thread.is_alive():
+            self._thread = threading.Thread(target=self._fill, args=(features, eeg), daemon=True)
+            self._thread.start()
+            self._thread.join(_PATIENCE_SECONDS * len(eeg))
+        return features.where(features.isfinite().all(dim=1, keepdim=True), torch.nan)
+
+    @torch.inference_mode()
+    def _fill(self, features: Tensor, eeg: Tensor) -> None:
+        try:
+            features[:] = self._expert(eeg)
+        except Exception as error:  # it is the user's code
+            if len(eeg) > 1:  # the fault may lie with one trial
+                for row, epoch in zip(torch.split(features, 1), torch.split(eeg, 1), strict=True):
+                    self._fill(row, epoch)
+            elif not self._has_warned:
+                self._has_warned = True
+                log.warning("An expert of your own raised %.200r.", error)
+
+
+def as_factories(given: object) -> list[Factory]:
+    """The argument `experts` as a list. It may be one expert without a list."""
     if given is None:
         return []
     return list(given) if isinstance(given, list | tuple) else [given]
 
 
-def name_of(source: Source) -> str:
+def name_of(source: Factory) -> str:
+    """What an expert is called in messages and tables."""
     if isinstance(source, str):
         return source
     return str(getattr(source, "__name__", type(source).__name__))
 
 
-def build(source: Source, shape: Mapping[str, float]) -> Any:
+def build(source: Factory, shape: Mapping[str, float]) -> Any:
     """A new estimator or module. A factory is given those of `shape` that it names, as braindecode's models do.
 
     `shape` has `n_chans`, `n_times`, `n_outputs` and `sfreq`.
@@ -87,11 +132,11 @@ def _imported(name: str) -> object:
         raise InputError(f"The expert {name} cannot be imported: {error!r}. Run from its folder.") from error
 
 
-_LEAST_P = 1e-6
-
-
 class EstimatorExpert(OwnExpert):
-    """Its features are a classifier's log-odds for each class, or a regressor's predictions, less their `centre`."""
+    """A scikit-learn estimator, such as a pyRiemann pipeline. skops stores it.
+
+    Its features are a classifier's log-odds for each class, or a regressor's predictions, less their `centre`.
+    """
 
     kind = "estimator"
     centre: Tensor
@@ -134,7 +179,7 @@ class EstimatorExpert(OwnExpert):
         expert._stored = tensors["skops"].numpy().tobytes()
         return expert
 
-    def bind(self, source: Source) -> None:
+    def bind(self, source: Factory) -> None:
         import skops.io
 
         named = build(source, self.config["shape"])
@@ -143,7 +188,7 @@ class EstimatorExpert(OwnExpert):
         needed = skops.io.get_untrusted_types(data=self._stored)
         vouched = skops.io.get_untrusted_types(data=_dumped(named))
         packages = {"sklearn", *(name.partition(".")[0] for name in vouched)}
-        if foreign := [name for name in needed if name not in vouched and not _is_loaded_class(name, packages)]:
+        if foreign := [name for name in needed if name not in vouched and not _is_admitted(name, packages)]:
             raise InputError(
                 f"The model's estimator needs {', '.join(foreign)}, which {name_of(source)} does not use. "
                 "Name the factory that the model was trained with."
@@ -166,21 +211,22 @@ def _dumped(estimator: Any) -> bytes:
         raise InputError(f"skops cannot store this {type(estimator).__name__}: {error}") from error
 
 
-def _is_loaded_class(name: str, packages: set[str]) -> bool:
-    """Fitting adds objects of the estimator's own packages. They are admitted if nothing has to be imported."""
+def _is_admitted(name: str, packages: set[str]) -> bool:
+    """Whether a file may name this, because fitting adds such things: a score function, or a class of `packages`.
+
+    Nothing is imported to find out.
+    """
     module, _, attribute = name.rpartition(".")
     if module.partition(".")[0] not in packages or module not in sys.modules:
         return False
     found = vars(sys.modules[module]).get(attribute)
-    return isinstance(found, type) and found.__module__ == module
-
-
-# MERGED: A lab's own torch module on (batch, channels, times), such as a braindecode network, under a linear readout.
-
-_NETWORK = "network."
+    is_harmless = isinstance(found, type) or module.startswith("sklearn.metrics.")
+    return is_harmless and getattr(found, "__module__", None) == module
 
 
 class ModuleExpert(OwnExpert):
+    """A torch module, such as a braindecode network, under a linear head."""
+
     kind = "module"
 
     def __init__(self, n_features: int, width: int, shape: dict[str, float]) -> None:
@@ -208,7 +254,7 @@ class ModuleExpert(OwnExpert):
         expert._stored = {name: t for name, t in tensors.items() if name.startswith(_NETWORK)}
         return expert
 
-    def bind(self, source: Source) -> None:
+    def bind(self, source: Factory) -> None:
         network = build(source, self.config["shape"])
         if not isinstance(network, nn.Module):
             raise InputError(f"The model holds a torch module, and {name_of(source)} makes none. {IN_ORDER}")

@@ -1,7 +1,7 @@
-"""The filters and the reference that a model's training recordings had, and whether another signal is as good.
+"""What a model asks of its signal, and whether a source can give it.
 
-A header's None means nothing, or nothing known: a live stream never tells of its amplifier's filters. So whatever is
-done here for a signal that seems unfiltered must do no harm to one that is filtered after all.
+A live stream never tells of its amplifier's filters, so a header's None means either "no filter" or "not known". What
+is done here for a signal that seems unfiltered must therefore do no harm to one that is filtered after all.
 """
 
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ _STEEPEST_HIGHPASS = 2.0  # Hz; removing an epoch's drift stands in for no more 
 
 @dataclass(frozen=True)
 class Preparation:
-    """`highpass`, `lowpass` and `reference` are the first training recording's, as in its `Header`."""
+    """The filters and the reference of a model's first training recording, as in its `Header`."""
 
     highpass: float | None = None
     lowpass: float | None = None
@@ -64,11 +64,10 @@ def _referenced(reference: str | None) -> str:
     return described.get(reference, f"the reference {reference}")
 
 
-# MERGED: What a model asks of its signal, and whether a source can give it.
-
-
 @dataclass(frozen=True)
 class Contract:
+    """The channels, rate, windows and preprocessing of a model, and how its markers are read."""
+
     ch_names: tuple[str, ...]  # whitened together
     picks: tuple[int, ...]  # those of them that the experts then read
     sfreq: float  # the rate that the experts read
@@ -82,12 +81,13 @@ class Contract:
     # The defaults from here on are what a model of format 1 does.
     cutoff: float | None = None  # Hz, of the low-pass that resamples; None resamples as MNE does
     mains: Literal["kept", "removed", "removed if loud"] = "kept"
-    follows_noise: bool = False  # whether the whitener does so unasked
+    follows_noise: bool = False  # whether the whitener adapts by default
     fingerprints: Literal["exact", "tolerant"] = "exact"
     preparation: Preparation | None = None  # None if it is not known
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Contract":
+        """As a model file stores it."""
         fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
         fields["timing"] = Timing(**stored.get("timing", {}))
         if stored.get("preparation"):
@@ -100,6 +100,7 @@ class Contract:
         return self.preparation.subtracts if self.preparation else None
 
     def n_times(self, window_ms: int) -> int:
+        """How many samples the experts read of a window."""
         return round(window_ms * self.sfreq / 1000)
 
     def needed(self, header: Header) -> list[str]:
@@ -107,6 +108,7 @@ class Contract:
         return [self.ch_names[k] for k in self.picks] if header.preprocessed else list(self.ch_names)
 
     def check(self, header: Header) -> None:
+        """Refuse a source that cannot give this signal."""
         trained_on_official = self.preprocessed == "repetitions"
         if trained_on_official != (header.preprocessed == "repetitions"):
             training = "The model's training data"
@@ -126,11 +128,12 @@ class Contract:
 
 
 def samples_before(header: Header, baseline_ms: int) -> int:
+    """How many samples are cut before the onset. A whitened file has had its baseline subtracted already."""
     return 0 if header.preprocessed else round(baseline_ms * header.sfreq / 1000)
 
 
 def samples_from_onset(header: Header, window_ms: int) -> int:
-    """As in MNE, a window of volts includes the sample at its end."""
+    """How many samples are cut from the onset on. As in MNE, a window of volts includes the sample at its end."""
     length = round(window_ms * header.sfreq / 1000)
     return length if header.preprocessed else length + 1
 
@@ -139,3 +142,12 @@ def fits(header: Header, baseline_ms: int, window_ms: int) -> bool:
     """Whether a source of ready-cut epochs holds such a window. A continuous one always does."""
     before, after = samples_before(header, baseline_ms), samples_from_onset(header, window_ms)
     return header.span is None or (before <= header.span[0] and after <= header.span[1])
+
+
+def timing_for(header: Header, given: Timing, trained: Timing) -> Timing:
+    """The timing that the user has `given`, or else the recording's own, or else that which a model `trained` with."""
+    if header.span:  # epochs were cut at their onsets
+        return given
+    if trained.onsets and not header.onsets:  # edges replace whatever delay the markers were given
+        return given.otherwise(trained)
+    return given.otherwise(Timing.of(header)).otherwise(trained)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cogstream.decoder.preprocessing import exact_fingerprints
+from cogstream.decoder import legacy
 from cogstream.decoder.preprocessing.contract import Contract
 from cogstream.decoder.preprocessing.filters import Resampler, Signal
 from cogstream.stream.channels import canonical
@@ -49,7 +49,7 @@ def fingerprint(resampled: Signal, contract: Contract, marker: Marker | None) ->
     if not np.isfinite(resampled.sum()):
         resampled = np.nan_to_num(resampled, posinf=0, neginf=0)
     if contract.fingerprints == "exact":
-        return exact_fingerprints.fingerprint(resampled, contract.picks)
+        return legacy.exact_fingerprint(resampled, contract.picks)
     has_all = len(resampled) == len(contract.ch_names)
     names = contract.ch_names if has_all else tuple(contract.ch_names[k] for k in contract.picks)
     mixed = _mixes(names) @ resampled @ _band_pass(resampled.shape[1], contract.sfreq)
@@ -67,15 +67,19 @@ def joined(own: Prints, inherited: Prints) -> Prints:
 
 
 def count_known(prints: Prints, known: Prints) -> int:
+    return int(which_known(prints, known).sum())
+
+
+def which_known(prints: Prints, known: Prints) -> NDArray[np.bool_]:
     """How many of `prints` are surely among `known`. Both are in the order of their trials.
 
     An unchanged trial counts alone. Changed ones count if six match in order at one shift; beyond 160 ms it takes
     20, with the same markers. Some of those go unseen, so the count is a lower bound.
     """
     if prints.shape[1] != known.shape[1]:
-        return 0
-    if known.shape[1] == exact_fingerprints.SIZE:
-        return exact_fingerprints.count_known(prints, known)
+        return np.zeros(len(prints), bool)
+    if known.shape[1] == legacy.EXACT_SIZE:
+        return legacy.exactly_known(prints, known)
     ours, theirs = _Unpacked.of(prints), _Unpacked.of(known)
     best, rival = _nearest(ours, theirs)
     likeness = _correlations(ours, theirs, best)
@@ -88,7 +92,7 @@ def count_known(prints: Prints, known: Prints) -> int:
             same_markers = np.mean(ours.markers[run] == theirs.markers[best[run]])
             if abs(shift) <= _NEAR_MS or (len(run) >= _LEAST_FAR_RUN and same_markers >= _SAME_MARKERS):
                 is_known[run] = True
-    return int(np.count_nonzero(is_known & ours.is_lively))
+    return np.asarray(is_known & ours.is_lively)
 
 
 @lru_cache(maxsize=4)

@@ -35,7 +35,9 @@ def plain_covariance(epochs: Signal) -> Matrix:
     return np.asarray(side_by_side @ side_by_side.T / side_by_side.shape[1])
 
 
-def robust_covariance(epochs: Sequence[Signal], estimator: Callable[[Signal], Matrix] = noise_covariance) -> Matrix:
+def robust_covariance(
+    epochs: Sequence[Signal] | Signal, estimator: Callable[[Signal], Matrix] = noise_covariance
+) -> Matrix:
     """The `estimator`'s covariance of `epochs`, each (channels, times), unswayed by gross artefacts.
 
     Where a channel's variance in an epoch is r > 1 times its limit, or the median channel's is, that stretch is divided

@@ -53,7 +53,7 @@ def dense_each(maps: Sequence[tuple[Tensor, Tensor]], rows: int) -> Dense:
 def has_bfloat16(device: torch.device) -> bool:
     """Whether `device` has instructions for bfloat16 products. Without them torch imitates it, slower than float32."""
     if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+        return torch.cuda.get_device_capability(device) >= (8, 0)  # Ampere
     return bool(device.type == "cpu" and _capabilities().get("avx512_bf16") and _onednn_works(torch.bfloat16))
 
 

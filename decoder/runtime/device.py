@@ -1,4 +1,7 @@
-"""Where the networks run. A GPU is tried before it is trusted. Memory is in GB of 2^30 bytes, as cards are sold."""
+"""Where the networks run, and how. A GPU, and a CUDA graph, is tried before it is trusted.
+
+Memory is in GB of 2^30 bytes, as cards are sold.
+"""
 
 import gc
 import logging
@@ -16,8 +19,8 @@ from cogstream.stream.errors import InputError
 log = logging.getLogger(__name__)
 
 CPU = torch.device("cpu")
-GB = 2**30
-LEAST_MEMORY = 0.5  # GB; with less than this free, a GPU counts as full
+GB = 2**30  # bytes
+LEAST_MEMORY = 0.5  # GB; CUDA's context and cuBLAS take about this much, so a GPU with less free is full
 _CHOICES = "Use cpu, cuda, cuda:N or mps."
 
 
@@ -128,8 +131,6 @@ def _probe(device: torch.device) -> str | None:
         return f"torch {torch.__version__} cannot run on it ({str(error).strip().splitlines()[0]})"
     return None
 
-
-# MERGED: One CUDA graph for a path of fixed shape, trusted only once it has matched the eager path.
 
 Output = TypeVar("Output", bound=Tensor | tuple[Tensor, ...])
 

@@ -4,10 +4,11 @@ Tensors are read into memory and never mapped. A mapped tensor changes, or kills
 file is copied over its own, and Windows will not replace a file that is mapped.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
@@ -15,6 +16,9 @@ from safetensors.numpy import save_file
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.files import atomic
+
+T = TypeVar("T")
+Items = TypeVar("Items", bound=Any)
 
 
 @contextmanager
@@ -47,6 +51,7 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, NDArray[Any]], dict[s
 
 
 def write_tensors(path: Path, tensors: Mapping[str, NDArray[Any]], metadata: dict[str, str]) -> None:
+    """Write a safetensors file, whole or not at all."""
     contiguous = {name: array if array.flags.c_contiguous else array.copy() for name, array in tensors.items()}
     with atomic(path) as scratch:
         try:
@@ -55,15 +60,16 @@ def write_tensors(path: Path, tensors: Mapping[str, NDArray[Any]], metadata: dic
             raise InputError(f"Cannot write {path}: {error}.") from error
 
 
-# MERGED: A model file has one flat list of tensors. Their names nest, as paths do.
-
-T = TypeVar("T")
-
-
 def prefixed(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
+    """Put `prefix` before each name. A file has one flat list of tensors, so their names nest as paths do."""
     return {prefix + name: value for name, value in named.items()}
 
 
 def under(prefix: str, named: Mapping[str, T]) -> dict[str, T]:
     """The inverse of `prefixed`: the entries whose names start with `prefix`, without it."""
     return {name.removeprefix(prefix): value for name, value in named.items() if name.startswith(prefix)}
+
+
+def subsample(items: Items, *, at_most: int) -> Items:
+    """Every nth of `items`, a sequence or an array, with the least n that leaves no more than `at_most`."""
+    return cast(Items, items[:: max(1, math.ceil(len(items) / at_most))])

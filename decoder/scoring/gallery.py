@@ -31,7 +31,15 @@ class Scores:
     def __init__(self, features: Floats, fused: Floats, by_modality: Callable[[], Floats]) -> None:
         self.features = features  # (n, width)
         self.fused = fused  # (n, gallery)
+        self.expert_failed = np.zeros(len(fused), bool)  # whether a lab's own expert is missing from a row
         self._by_modality = by_modality
+
+    def row(self, number: int) -> "Scores":
+        """One epoch's scores."""
+        rows = slice(number, number + 1)
+        scores = Scores(self.features[rows], self.fused[rows], lambda: self.by_modality[rows])
+        scores.expert_failed = self.expert_failed[rows]
+        return scores
 
     @cached_property
     def by_modality(self) -> Floats:
@@ -49,6 +57,7 @@ class Targets:
         self._stimuli, self._adapters = stimuli, adapters
 
     def parts(self) -> list[range]:
+        """The entries, in as many parts as have a matrix each."""
         return _split(range(len(self._stimuli)), _PART)
 
     def of(self, entries: range, modality: str) -> Tensor:
@@ -59,13 +68,13 @@ class Targets:
 
 
 class FoldedGallery:
-    """For a blend with heads. They are multiplied into the targets beforehand, so no embedding is ever made.
+    """For an ensemble with heads. They are multiplied into the targets beforehand, so no embedding is ever made.
 
     One matrix gives the fused scores, and most uses need no more. A second gives each modality's own, except for the
     one that weighs most: its scores are what the others leave of the fused ones.
     """
 
-    def __init__(self, blend: Ensemble, targets: Targets) -> None:
+    def __init__(self, ensemble: Ensemble, targets: Targets) -> None:
         self._device, self._parts, weights = targets.device, targets.parts(), targets.weights
         heaviest = max(weights, key=weights.__getitem__)
         lighter = [[modality == own for modality in weights] for own in weights if own != heaviest]
@@ -74,7 +83,7 @@ class FoldedGallery:
         self._fused: list[Dense] = []
         self._lighter: list[Dense] = []
         for part in self._parts:
-            weight, bias = _folded(blend, targets, part, torch.from_numpy(mixing).to(self._device))
+            weight, bias = _folded(ensemble, targets, part, torch.from_numpy(mixing).to(self._device))
             self._fused.append(dense(weight[0], bias[0], 1, reduced=True))
             if lighter:
                 self._lighter.append(dense(weight[1:].flatten(0, 1), bias[1:].flatten(), 1, reduced=True))
@@ -84,6 +93,7 @@ class FoldedGallery:
         return _joined(self._fused, features)
 
     def scores(self, features: Floats, product: Floats) -> Scores:
+        """The scores that `product` stands for."""
         return Scores(features, product, partial(self._by_modality, features, product))
 
     def _by_modality(self, features: Floats, fused: Floats) -> Floats:
@@ -98,10 +108,10 @@ class FoldedGallery:
 
 
 class PlainGallery:
-    """For a blend whose features are its embeddings."""
+    """For an ensemble whose features are its embeddings."""
 
-    def __init__(self, blend: Ensemble, targets: Targets) -> None:
-        self._blend, self._weights = blend, np.array(list(targets.weights.values()), np.float32)
+    def __init__(self, ensemble: Ensemble, targets: Targets) -> None:
+        self._ensemble, self._weights = ensemble, np.array(list(targets.weights.values()), np.float32)
         self._parts = {
             modality: [dense(targets.of(part, modality), None, 1, reduced=True) for part in targets.parts()]
             for modality in targets.weights
@@ -109,25 +119,27 @@ class PlainGallery:
 
     def product(self, features: Tensor) -> Tensor:
         """The part of the work that every use needs."""
-        embeddings = self._blend.by_modality(features)
+        embeddings = self._ensemble.by_modality(features)
         return torch.stack([_joined(parts, embeddings[modality]) for modality, parts in self._parts.items()], dim=1)
 
     def scores(self, features: Floats, product: Floats) -> Scores:
+        """The scores that `product` stands for."""
         return Scores(features, self._weights @ product, lambda: product)
 
 
 Gallery = FoldedGallery | PlainGallery
 
 
-def gallery_for(blend: Ensemble, targets: Targets) -> Gallery:
-    return PlainGallery(blend, targets) if blend.heads is None else FoldedGallery(blend, targets)
+def gallery_for(ensemble: Ensemble, targets: Targets) -> Gallery:
+    """Make `targets` ready to be scored from `ensemble`'s features."""
+    return PlainGallery(ensemble, targets) if ensemble.heads is None else FoldedGallery(ensemble, targets)
 
 
-def _folded(blend: Ensemble, targets: Targets, part: range, mixing: Tensor) -> tuple[Tensor, Tensor]:
+def _folded(ensemble: Ensemble, targets: Targets, part: range, mixing: Tensor) -> tuple[Tensor, Tensor]:
     """The weight, (mixtures, entries, width), and the bias that give each mixture of the modalities' scores."""
-    with_bias = blend.by_modality(torch.column_stack(blend.head()), 0)
+    with_bias = ensemble.by_modality(torch.column_stack(ensemble.head()), 0)
     heads = {modality: head.T.contiguous() for modality, head in with_bias.items()}
-    weight = mixing.new_empty(len(mixing), len(part), sum(blend.widths))
+    weight = mixing.new_empty(len(mixing), len(part), sum(ensemble.widths))
     bias = mixing.new_empty(len(mixing), len(part))
     for piece in _split(part, _PIECE):
         folded = torch.stack([linear(targets.of(piece, modality), heads[modality]) for modality in targets.weights])

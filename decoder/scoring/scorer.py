@@ -14,10 +14,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cogstream.decoder.experts.own import OwnExpert
 from cogstream.decoder.model import Model
 from cogstream.decoder.preprocessing.filters import Signal
 from cogstream.decoder.runtime.device import graphed
 from cogstream.decoder.runtime.settings import Settings
+from cogstream.decoder.runtime.tensors import subsample
 from cogstream.decoder.scoring.calibration import COVERAGE, Confidence
 from cogstream.decoder.scoring.gallery import Floats, Gallery, Scores, Targets, gallery_for
 from cogstream.decoder.stimuli import Stimuli, same_space
@@ -27,9 +29,9 @@ __all__ = ["Floats", "Ranking", "Rows", "Scorer", "Scores", "best_first", "share
 
 Rows = NDArray[np.intp]
 
-_MOST_THREADS = 4
-_LARGE_GALLERY = 2**21  # entries × features
-_LEAST_OUTSIDERS, _MOST_OUTSIDERS = 20, 500
+_MOST_THREADS = 4  # one trial is too little work for more
+_LARGE_GALLERY = 2**21  # entries × features; more no longer fit in a core's cache
+_LEAST_OUT_OF_GALLERY = 20  # training stimuli; fewer are no sample of all other pictures
 _SORT_WHOLE = 1000  # up to this many scores, sorting them all is quicker than selecting the best
 
 
@@ -50,6 +52,7 @@ class Ranking(NamedTuple):
 
     @property
     def flags(self) -> list[str]:
+        """The flags that concern the probabilities."""
         return ["extrapolated"] if self.confidence.extrapolated else []
 
     def place_of(self, id_: str) -> int | None:
@@ -61,10 +64,11 @@ class Ranking(NamedTuple):
         return int(places[0]) if len(places) else None
 
     def rows_at(self, places: Rows) -> Rows:
+        """The gallery rows of the candidates at these `places`."""
         return places if self.rows is None else self.rows[places]
 
     def rank_of(self, place: int) -> int:
-        """From 1. A tie counts against it."""
+        """The rank of the candidate at `place`, from 1. A tie counts against it."""
         return int(np.count_nonzero(self.scores >= self.scores[place]))
 
 
@@ -96,16 +100,19 @@ class Scorer:
         for repetitions in range(1, Settings.pool + 1):  # so that no pooled answer waits for an interpolation
             self.confidence(-1, repetitions, len(gallery))
         self.log_prior = _log_prior(model, gallery)
-        self._blends = [blend if device.type == "cpu" else copy.deepcopy(blend).to(device) for blend in model.blends]
-        self._galleries = [self._ready(window, gallery) for window in range(len(self._blends))]
-        outsiders = _outsiders(model, gallery)
-        self._outsiders = self._ready(-1, outsiders) if outsiders else None
-        self._paths = [self._path(window) for window in range(len(self._blends))]
+        self._ensembles = [
+            ensemble if device.type == "cpu" else copy.deepcopy(ensemble).to(device) for ensemble in model.blends
+        ]
+        self._galleries = [self._ready(window, gallery) for window in range(len(self._ensembles))]
+        out_of_gallery = _out_of_gallery(model, gallery)
+        self._out_of_gallery = self._ready(-1, out_of_gallery) if out_of_gallery else None
+        self._has_own = [any(isinstance(m.expert, OwnExpert) for m in ensemble.members) for ensemble in model.blends]
+        self._paths = [self._path(window) for window in range(len(self._ensembles))]
 
     @property
     def has_large_gallery(self) -> bool:
         """Whether most of an answer's time goes to reading the gallery."""
-        return len(self.gallery) * sum(self._blends[-1].widths) >= _LARGE_GALLERY
+        return len(self.gallery) * sum(self._ensembles[-1].widths) >= _LARGE_GALLERY
 
     @property
     def threads(self) -> int:
@@ -116,22 +123,28 @@ class Scorer:
 
     @torch.inference_mode()
     def score(self, window: int, signals: Signal) -> Scores:
-        """For whitened `signals`, (n, picks, times)."""
+        """Score whitened `signals`, (n, picks, times). A lab's own expert that fails on one counts for nothing."""
         features, product = self._paths[window](torch.from_numpy(signals).to(self.device))
-        return self._galleries[window].scores(features.numpy(force=True), product.numpy(force=True))
+        scores = self._galleries[window].scores(features.numpy(force=True), product.numpy(force=True))
+        if self._has_own[window]:
+            scores.expert_failed[:] = np.isnan(scores.features).any(axis=1)
+            np.nan_to_num(scores.features, copy=False)
+        return scores
 
     def score_features(self, window: int, features: Floats) -> Scores:
+        """Score the experts' `features`, (n, width), such as the mean over several trials."""
         return self._score_in(self._galleries[window], features)
 
-    def score_outsiders(self, features: Floats) -> Floats | None:
+    def score_out_of_gallery(self, features: Floats) -> Floats | None:
         """The final window's fused scores for a sample of pictures outside the gallery, if training showed some."""
-        if self._outsiders is None:
+        if self._out_of_gallery is None:
             return None
-        return self._score_in(self._outsiders, features).fused
+        return self._score_in(self._out_of_gallery, features).fused
 
     @torch.inference_mode()
     def embeddings(self, window: int, features: Floats) -> dict[str, Floats]:
-        embeddings = self._blends[window].embeddings(torch.from_numpy(features).to(self.device))
+        """Each modality's embeddings, from the experts' `features`."""
+        embeddings = self._ensembles[window].embeddings(torch.from_numpy(features).to(self.device))
         return {modality: rows.numpy(force=True) for modality, rows in embeddings.items()}
 
     def rank(
@@ -174,7 +187,7 @@ class Scorer:
 
     def _ready(self, window: int, stimuli: Stimuli) -> Gallery:
         targets = Targets(stimuli, self.model.adapters, self._weights[window], self.device)
-        return gallery_for(self._blends[window], targets)
+        return gallery_for(self._ensembles[window], targets)
 
     @torch.inference_mode()
     def _score_in(self, gallery: Gallery, features: Floats) -> Scores:
@@ -183,25 +196,26 @@ class Scorer:
 
     def _path(self, window: int) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
         """One window's way from signals to scores, warmed up, and on CUDA one graph for a single trial."""
-        blend, contract = self._blends[window], self.model.contract
-        features_of, gallery = blend.fast_features(), self._galleries[window]
+        ensemble, contract = self._ensembles[window], self.model.contract
+        features_of, gallery = ensemble.fast_features(), self._galleries[window]
 
         def experts(signals: Tensor) -> tuple[Tensor, Tensor]:
             features = features_of(signals)
-            return features, gallery.product(features)
+            return features, gallery.product(features.nan_to_num() if self._has_own[window] else features)
 
         shape = (1, len(contract.picks), contract.n_times(contract.windows_ms[window]))
         example = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(self.device)
         experts(example)
-        is_graphable = all(member.expert.graphable for member in blend.members)
+        is_graphable = all(member.expert.graphable for member in ensemble.members)
         return graphed(experts, example) if is_graphable else experts
 
 
-def _outsiders(model: Model, gallery: Stimuli) -> Stimuli | None:
+def _out_of_gallery(model: Model, gallery: Stimuli) -> Stimuli | None:
+    """A sample of the training stimuli that are not in `gallery`, if there are enough."""
     rows = [row for id_, row in model.stimuli.rows.items() if id_ not in gallery.rows]
-    if len(rows) < _LEAST_OUTSIDERS:
+    if len(rows) < _LEAST_OUT_OF_GALLERY:
         return None
-    return model.stimuli.take(rows[:: -(-len(rows) // _MOST_OUTSIDERS)])
+    return model.stimuli.take(subsample(rows, at_most=500))
 
 
 def _covering(p: NDArray[np.float64]) -> float:

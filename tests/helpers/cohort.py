@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-import mne
 import numpy as np
-from scripted import SFREQ, Participant
+from scripted import Participant
+from sklearn.metrics import roc_auc_score
 
 from cogstream.decoder import load
-from cogstream.train.evaluation.metrics import auc
+from cogstream.decoder.pipeline import Pipeline
+from cogstream.decoder.runtime.settings import Settings
 
 
 class Relative(Participant):
@@ -34,17 +35,17 @@ def renamed(recording, names):
 
 
 def answers(model, recording, gallery=None):
-    """The final scores (n, gallery) of a recording at 100 Hz, and each trial's truth as a row of the gallery."""
-    decoder, samples = load(model.of_person(recording.session), gallery), recording.read(0, recording.n_samples)
-    epochs = np.stack([samples[event.sample - 20 : event.sample + 101].T for event in recording.events])
-    info = mne.create_info(list(recording.header.ch_names), SFREQ, "eeg")
-    truth = np.array([decoder.gallery.rows[event.text] for event in recording.events])
-    return decoder.decode(mne.EpochsArray(epochs, info, tmin=-0.2)).scores, truth
+    """The final scores (n, gallery) of a recording, and each trial's truth as a row of the gallery."""
+    pipeline = Pipeline(load(model, gallery), Settings(pool=0))
+    found = list(pipeline.read(recording, batched=True, final_only=True))
+    return np.stack([each.ranking.scores for each in found]), np.array(
+        [each.ranking.place_of(each.truth) for each in found]
+    )
 
 
 def auc_of(model, recording):
     scores, truth = answers(model, recording)
-    return auc(scores[:, 1] - scores[:, 0], truth == 1).value
+    return roc_auc_score(truth == 1, scores[:, 1] - scores[:, 0])
 
 
 def top1_of(model, recording, gallery=None):

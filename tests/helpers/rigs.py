@@ -8,6 +8,9 @@ from scripted import altered, messages
 from sklearn.metrics import roc_auc_score
 
 from cogstream.stream.readers import read_recordings
+from cogstream.stream.timing.retiming import Timing
+from cogstream.train.dataset import read_dataset
+from cogstream.train.presets import TrainingSettings
 
 
 def in_memory(path):
@@ -53,3 +56,7 @@ def auc(answers):
 
 def share(flag, answers):
     return np.mean([flag in m.flags for m in answers])
+
+
+def collected(*recordings, **options):
+    return read_dataset(recordings, None, TrainingSettings(**options), Timing())

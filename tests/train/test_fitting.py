@@ -13,11 +13,11 @@ from cogstream.decoder.runtime.settings import Settings
 from cogstream.decoder.stimuli import Stimuli
 from cogstream.stream.errors import InputError
 from cogstream.stream.readers import read_recordings
-from cogstream.train import evaluate, fit, fitting, simulation
+from cogstream.train import estimators, evaluate, fit, simulation
 from cogstream.train.evaluation import metrics
 from cogstream.train.evaluation.trials import Judged, examine
-from cogstream.train.experts.loss import info_nce
-from cogstream.train.splits import repetitions, split_trials
+from cogstream.train.networks import info_nce
+from cogstream.train.splits import Groups, TrainingSet, split_trials
 
 
 def test_the_loss_is_the_log_of_the_summed_positives_both_ways():
@@ -27,21 +27,21 @@ def test_the_loss_is_the_log_of_the_summed_positives_both_ways():
         for m in (logits, logits.T)
         for i in range(4)
     )
-    assert float(info_nce(logits, torch.tensor(shown)[:, None] == torch.tensor(shown))) == pytest.approx(expected)
+    assert float(info_nce(logits, torch.tensor(shown))) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("cross_validate", [True, False])
-def test_no_concept_both_fits_and_validates_or_both_chooses_and_calibrates(cross_validate):
+@pytest.mark.parametrize("n_folds", [1, 6])
+def test_no_concept_is_both_fitted_and_held_out(n_folds):
     concepts = torch.arange(1000) % 50
-    split = split_trials(concepts, torch.zeros(1000), cross_validate)
-    for one, other in [*split.folds, (split.choose, split.calibrate)]:
+    split = split_trials(Groups(0 * concepts, 0 * concepts, concepts), n_folds)
+    for one, other in split.folds:
         assert len(one) and len(other) and not set(concepts[one].tolist()) & set(concepts[other].tolist())
-    sets = repetitions(split.choose, concepts, 4, 50)
+    sets = TrainingSet([], concepts, {}, split, 100.0).repetitions(split.validation, 4, 50)
     assert all(len(set(each.tolist())) == 4 and len(set(concepts[each].tolist())) == 1 for each in sets)
 
 
 def test_classes_are_validated_on_whole_runs_or_stretches_of_time():
-    by_run, by_time = (split_trials(None, torch.arange(600) // size, True) for size in (150, 600))
+    by_run, by_time = (split_trials(Groups(torch.arange(600) // size, torch.zeros(600)), 6) for size in (150, 600))
     assert sorted((int(held[0]), len(held)) for _, held in by_run.folds) == [(k, 150) for k in range(0, 600, 150)]
     assert all((held.diff() == 1).all() for _, held in by_time.folds)
 
@@ -60,7 +60,7 @@ def narrow(simulated):
 
 
 def test_the_mlp_learns_with_a_layout_and_a_seed_repeats(simulated, narrow, monkeypatch, tmp_path):
-    monkeypatch.setattr(fitting, "NETWORK_FROM", 100)
+    monkeypatch.setattr(estimators, "NETWORK_FROM", 100)
     spread = np.random.default_rng(0).normal(size=(32, 300)).astype(np.float32)
     stimuli, gallery = (
         Stimuli(s.ids, s.concepts, {"smell": s.targets["text"], "layout": s.targets["image"] @ spread})

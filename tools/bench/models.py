@@ -8,9 +8,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from cogstream.decoder.experts import KINDS
 from cogstream.decoder.experts.ensemble import Adapters, Ensemble, Member
-from cogstream.decoder.experts.feature_map import FeatureMap
+from cogstream.decoder.experts.linear import LinearExpert
 from cogstream.decoder.experts.mlp import MlpExpert
 from cogstream.decoder.experts.paper import PaperExpert
 from cogstream.decoder.model import POOLED, Model
@@ -29,14 +28,14 @@ def random_model(preset: Preset, load: Load, size: int = GALLERY) -> Model:
     torch.manual_seed(0)
     contract = with_preprocessing(contract_for(load.header, preset, pictures=True), load.header, preset)
     lengths = [contract.n_times(window) for window in contract.windows_ms]
-    blend_of = _paper_blend if preset == "paper" else _live_blend
+    ensemble_of = _paper_ensemble if preset == "paper" else _live_ensemble
     weights, repetitions = [1 / len(DIMS)] * len(DIMS), [1, Settings.pool]
     fusion = Fusion(list(DIMS), weights, repetitions, [size], [[_SCALE]] * 2, [[0.7 / size]] * 2)
     covariances = {POOLED: load.mixing @ load.mixing.T * contract.noise_sfreq / load.sfreq}
     flat = np.zeros((load.n_channels, lengths[-1]), np.float32)
     return Model(
         contract=contract,
-        blends=[blend_of(len(contract.picks), n_times).eval().requires_grad_(False) for n_times in lengths],
+        blends=[ensemble_of(len(contract.picks), n_times).eval().requires_grad_(False) for n_times in lengths],
         adapters=Adapters(DIMS, [0] * len(DIMS)),
         stimuli=gallery(size),
         covariances=covariances,
@@ -57,20 +56,11 @@ def trained_model(load: Load, *, pictures: bool, seconds: float = TRAINING_SECON
     return fit(training.recording(), gallery() if pictures else None, prior="none", validate=False, device="cpu")
 
 
-def _live_blend(n_picks: int, n_times: int) -> Ensemble:
-    """The largest that training makes of pictures: the MLP, and the largest closed-form expert of every line."""
-    from cogstream.train.experts.live import MOST_CODES
-    from cogstream.train.experts.mlp import WIDTH
-
-    eeg, codes = torch.randn(2 * MOST_CODES, n_picks, n_times), torch.randn(2 * MOST_CODES, MOST_CODES)
-    members = [Member(MlpExpert(n_picks, n_times, WIDTH), MlpExpert.kind)]
-    for kind in KINDS.values():
-        if issubclass(kind, FeatureMap):
-            for line in kind.for_pictures:
-                experts = [kind.fit(recipe, eeg, codes) for recipe in line]
-                members.append(Member(max(experts, key=kind.n_features), kind.kind))
-    return Ensemble(members, DIMS)
+def _live_ensemble(n_picks: int, n_times: int) -> Ensemble:
+    """The largest that training makes of pictures: the MLP, and the linear expert of 128 principal components."""
+    linear = LinearExpert.of_matrix(torch.randn(128, n_picks, n_times) / n_times, torch.zeros(128))
+    return Ensemble([Member(MlpExpert(n_picks, n_times, 512), MlpExpert.kind), Member(linear, linear.kind)], DIMS)
 
 
-def _paper_blend(n_picks: int, n_times: int) -> Ensemble:
+def _paper_ensemble(n_picks: int, n_times: int) -> Ensemble:
     return Ensemble([Member(PaperExpert(n_picks, n_times, list(DIMS.values())), PaperExpert.kind)], DIMS, heads=False)

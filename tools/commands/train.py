@@ -1,9 +1,12 @@
+"""`cogstream train` and `cogstream info`."""
+
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from cogstream.stream.terminal import printable
 from cogstream.tools.commands import options
 
 
@@ -23,6 +26,15 @@ class Classes(StrEnum):
     markers = "markers"
 
 
+Picks = Annotated[str | None, Option(metavar="A,B,C", help="Use only these channels. Default: all good EEG.")]
+Window = Annotated[int | None, Option(metavar="MS", help="The end of the final window. Default: the preset's.")]
+
+
+def names_in(listed: str | None) -> list[str] | None:
+    """The channels of `--picks`."""
+    return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
+
+
 def train(
     recordings: options.Recordings,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
@@ -35,6 +47,8 @@ def train(
         list[Path] | None,
         Option("--from", metavar="MODEL", help="Start from another day's or person's model. Repeatable."),
     ] = None,
+    picks: Picks = None,
+    window: Window = None,
     expert: options.Experts = None,
     epochs: Annotated[int | None, Option(min=1, metavar="N", help="The networks' most epochs. Default: 20.")] = None,
     prior: Annotated[PriorName | None, Option(help="Default: direct for live, diffusion for paper.")] = None,
@@ -69,6 +83,8 @@ def train(
         epochs=epochs,
         prior=prior.value if prior else None,
         classes=classes.value if classes else None,
+        picks=names_in(picks),
+        window_ms=window,
         start=start,
         experts=expert,
         events=events,
@@ -81,4 +97,12 @@ def train(
         device=device,
     )
     save_or_rescue(model.save, output)
-    print(*summary(model, str(output)), sep="\n")
+    print(*map(printable, summary(model, str(output))), sep="\n")
+
+
+def info(model: options.Model) -> None:
+    """Say what a model is, what it needs and what it has seen."""
+    from cogstream.decoder.model import Model
+    from cogstream.train.report.training import description
+
+    print(*map(printable, description(Model.load(model))), sep="\n")

@@ -4,7 +4,7 @@
 - The 2048-wide layer is never stored: the backward pass computes it again (activation checkpointing).
 - The transformer's dropout masks are drawn once for a batch, and its trials share them. Each trial still loses each
   unit at each time with the paper's probability. Drawing a mask for each would take as long as all the rest.
-- Products are in bfloat16 where the device has it. Weights, residual sums and the embedding stay float32.
+- Products are in bfloat16 where the device has it. Weights, residual sums and the projection stay float32.
 """
 
 from contextlib import nullcontext
@@ -45,8 +45,9 @@ def encode(encoder: Encoder, eeg: Tensor) -> Tensor:
     with torch.autocast(eeg.device.type, dtype) if dtype == torch.bfloat16 else nullcontext():
         chunks = torch.split(eeg, max(_LEAST_CHUNK, at_once))
         pooled = torch.cat([functional.linear(transformer(chunk).mT, *along_time) for chunk in chunks])
-        embeddings: Tensor = encoder.projection(_convolutions(encoder, pooled))
-    return embeddings.to(eeg.dtype)
+        maps = _convolutions(encoder, pooled)
+    embeddings: Tensor = encoder.projection(maps.to(eeg.dtype))
+    return embeddings
 
 
 class _Transformer:

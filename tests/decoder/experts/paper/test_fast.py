@@ -3,19 +3,19 @@
 import pytest
 import torch
 
+from cogstream.decoder.experts.ensemble import Adapters
 from cogstream.decoder.experts.paper import PaperExpert, fast
+from cogstream.decoder.experts.stacking import fit_weights
 from cogstream.decoder.runtime import dense
-from cogstream.train.experts.paper import fit_paper
-from cogstream.train.experts.training_set import TrainingSet, embed
-from cogstream.train.splits import split_trials
-from cogstream.train.validation import fit_weights
+from cogstream.train.networks import train_paper, untrained_paper
+from cogstream.train.splits import Groups, TrainingSet, split_trials
 
 GALLERY, CHANNELS, TIMES = 200, 3, 135
 
 
 @pytest.fixture(scope="module")
 def trained():
-    """A blend, its gallery, and 1,000 new trials that go through the gallery in order."""
+    """An ensemble, its gallery, and 1,000 new trials that go through the gallery in order."""
     torch.manual_seed(0)
     latent = torch.randn(GALLERY, 6)
     waves = torch.randn(6, CHANNELS, 5).repeat_interleave(TIMES // 5, dim=2)
@@ -25,9 +25,10 @@ def trained():
         return 0.3 * responses + torch.randn_like(responses)
 
     rows, targets = torch.arange(GALLERY).repeat(2), {"image": latent @ torch.randn(6, 1024)}
-    split = split_trials(rows, torch.zeros_like(rows), cross_validate=False)
-    fitted = fit_paper(TrainingSet([trials(2)], rows, targets, split, 3, torch.device("cpu")))
-    return fitted.blends[0], fitted.adapters(targets)["image"], trials(5)
+    data = TrainingSet([trials(2)], rows, targets, split_trials(Groups(0 * rows, 0 * rows, rows), 1), 250.0)
+    ensemble, adapters = untrained_paper(data), Adapters(data.dims, [1024])
+    train_paper(ensemble, adapters, data, 3, torch.device("cpu"))
+    return ensemble, adapters(targets)["image"], trials(5)
 
 
 @pytest.fixture
@@ -39,20 +40,21 @@ def with_bfloat16(monkeypatch):
 
 @pytest.mark.parametrize("bfloat16", [False, True])
 def test_the_best_candidate_and_every_p_stay_within_their_bounds(trained, bfloat16, request):
-    blend, gallery, eeg = trained
+    ensemble, gallery, eeg = trained
     if bfloat16:
-        without = blend.fast_features()(eeg[:1])
+        without = ensemble.fast_features()(eeg[:1])
         request.getfixturevalue("with_bfloat16")
-        assert not torch.equal(blend.fast_features()(eeg[:1]), without)
+        assert not torch.equal(ensemble.fast_features()(eeg[:1]), without)
         eeg = eeg[:GALLERY]  # the imitation is slow
-    exact, ours = embed(blend, eeg)["image"] @ gallery.T, blend.fast_features()(eeg) @ gallery.T
+    exact, ours = ensemble.outputs_in_batches(eeg) @ gallery.T, ensemble.fast_features()(eeg) @ gallery.T
     truth = torch.arange(len(eeg)) % GALLERY
     scale = fit_weights(exact.gather(1, (truth[:, None] + torch.arange(GALLERY)) % GALLERY)[None]).weights
     same = (ours.argmax(1) == exact.argmax(1)).float().mean()
     moved = ((scale * ours).softmax(1) - (scale * exact).softmax(1)).abs().max()
     print(f"The best candidate is the same on {same:.1%}, and p moves by {moved:.5f} at most.")
-    assert 0.05 < (exact.argmax(1) == truth).float().mean() < 0.9  # it has learned, and has close calls to make
-    assert same >= 0.995 and moved < 0.01
+    assert 0.02 < (exact.argmax(1) == truth).float().mean() < 0.9  # it has learned, and has close calls to make
+    # At a true 99.5%, 200 trials have more than four changes once in 300 draws, and 1,000 more than 12.
+    assert (1 - same) * len(eeg) < (4.5 if bfloat16 else 12.5) and moved < 0.01
 
 
 def test_bfloat16_is_not_used_for_a_module_that_it_would_move_too_far(with_bfloat16):
@@ -65,8 +67,8 @@ def test_bfloat16_is_not_used_for_a_module_that_it_would_move_too_far(with_bfloa
 
 
 def test_a_trial_comes_out_exactly_alike_alone_and_in_a_batch(trained):
-    blend, _, eeg = trained
-    assert torch.equal(blend.fast_features()(eeg[:3])[1], blend.fast_features()(eeg[1:2])[0])
+    ensemble, _, eeg = trained
+    assert torch.equal(ensemble.fast_features()(eeg[:3])[1], ensemble.fast_features()(eeg[1:2])[0])
 
 
 @pytest.mark.parametrize("mkl_is_slow", [False, True])

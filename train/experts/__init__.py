@@ -1,1 +1,0 @@
-"""Fitting the experts, and weighing them in a blend."""
