@@ -80,7 +80,8 @@ class Learner:
     """
 
     def __init__(self, scheduler: Scheduler, save_to: str | Path | None = None) -> None:
-        importlib.import_module("scipy.optimize")  # now, since an import during a refit would hold up answers
+        for module in ("scipy.optimize", "sklearn.covariance"):  # an import during a refit would hold up answers
+            importlib.import_module(module)
         self.progress = Learning()
         self.is_simulated = False  # whether any of the signal was
         self._scheduler, self._save_to = scheduler, None if save_to is None else _new_file(Path(save_to))

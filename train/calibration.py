@@ -103,10 +103,11 @@ def fit_accumulation(
     if single.shape[1] < 2:
         return Accumulation()
     caution = evidence_shrinkage(single, truth)
+    slope = _likeliest_slope if data.log_prior is None else _gaussian_slope
     for length in (8, 4, 3, 2):
         if len(sets := data.successive(data.split.held_out, length)) >= _LEAST_QUESTIONS:
             pooled, truth = scored(sets)
-            measured = (length * _slope(single) / _slope(pooled) - 1) / (length - 1)
+            measured = (length * slope(single) / slope(pooled) - 1) / (length - 1)
             return Accumulation(
                 caution, min(max(measured, 0) + _NEW_DAY_CORRELATION, 1), decision_offset(pooled, truth)
             )
@@ -127,8 +128,13 @@ def _scale_and_threshold(scores: Tensor, size: int) -> tuple[float, float]:
     return scale, shortlist_threshold(scale * scores)
 
 
-def _slope(scores: Tensor) -> float:
-    """2 × mean / variance of Gaussian margins. Unlike a fitted scale, it is finite when every answer is right."""
+def _likeliest_slope(scores: Tensor) -> float:
+    """For pictures, whose margins are not Gaussian: they also vary with how like the shown one a distractor is."""
+    return float(fit_weights(scores[None]).weights)
+
+
+def _gaussian_slope(scores: Tensor) -> float:
+    """For classes: 2 × mean / variance of the margins. It holds even when every pooled answer is right."""
     each = margins(scores)
     return max(float(2 * each.mean() / each.var().clamp(min=1e-12)), 1e-9)
 

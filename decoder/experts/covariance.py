@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from cogstream.decoder.experts.evoked import LabelledEpochs
-from cogstream.decoder.experts.linear import FeatureMap
-from cogstream.decoder.experts.noise import label_means, of_eigenvalues, with_ridge
+from cogstream.decoder.experts.linear import FeatureMap, discriminant
+from cogstream.decoder.experts.noise import of_eigenvalues
 from cogstream.decoder.runtime.tensors import subsample
 
 _RANK = 4  # spatial axes, and as many prototypes: the usual number of xDAWN filters
@@ -50,7 +50,9 @@ class CovarianceExpert(FeatureMap):
         expert.filters, expert.band, expert.prototypes = axes @ noise.spatial, band, prototypes
         mean_log = _logarithm(expert._covariances(subsample(epochs.eeg, at_most=200))).mean(dim=0)
         expert.reference = of_eigenvalues(-mean_log / 2, torch.exp).float()
-        expert.weight, expert.bias = _discriminant(expert.features(epochs.eeg), epochs.labels, epochs.n_labels)
+        expert.weight, expert.bias = discriminant(
+            expert.features(epochs.eeg), epochs, torch.ones(len(epochs.eeg)), _PENALTY
+        )
         return expert
 
     def n_features(self) -> int:
@@ -80,12 +82,3 @@ def _main_time_courses(responses: Sequence[Tensor]) -> Tensor:
     _, strengths, courses = torch.linalg.svd(rows, full_matrices=False)
     prototypes: Tensor = (strengths[:, None] * courses)[:_RANK]
     return prototypes / prototypes.square().mean().sqrt().clamp(min=1e-12)
-
-
-def _discriminant(features: Tensor, labels: Tensor, n_classes: int) -> tuple[Tensor, Tensor]:
-    """The weight and bias that give each class's log-likelihood. Both are zero for a class with no trial."""
-    means, counts = label_means(features, labels, n_classes, torch.ones(len(labels)))
-    centre, residuals = means[counts > 0].mean(dim=0), features - means[labels]
-    own = torch.where(counts[:, None] > 0, means - centre, 0)
-    weight = torch.linalg.solve(with_ridge(residuals.T @ residuals / len(features), _PENALTY), own.T)
-    return weight.contiguous(), -torch.linalg.vecdot(weight.T, centre + own / 2)

@@ -1,9 +1,12 @@
-"""Experts with a linear head, and the linear expert for pictures.
+"""Experts with a linear head, and the linear expert itself.
 
-    features = features of (filters @ epoch @ band), @ weight + bias
+    output = features of (filters @ epoch @ band), @ weight + bias
 
-For pictures this is ridge regression from each picture's mean response to its principal-component scores. The means
-are whitened by the noise covariance, and scaled by the prior standard deviation of a visual response. The ridge then
+For classes, the linear expert is shrinkage LDA along the strongest spatial axes. Those are few enough for a covariance
+with no structure, which holds what a stationary one cannot: the responses to a trial's neighbours in a fast series.
+
+For pictures, it is ridge regression from each picture's mean response to its principal-component scores. The means are
+whitened by the noise covariance, and scaled by the prior standard deviation of a visual response. The ridge then
 shrinks most where no response is expected: late, at high frequencies, and along weak spatial axes.
 """
 
@@ -15,6 +18,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cogstream.decoder.experts.evoked import VISUAL, LabelledEpochs, spatial_prior
+from cogstream.decoder.experts.noise import label_means, with_ridge
 from cogstream.decoder.experts.protocol import Expert, Forward
 
 _LEADING = 16  # so many principal components show the spatial axes; the later ones hold mostly noise
@@ -59,6 +63,16 @@ class LinearExpert(FeatureMap):
     prior_weight = 1.0
 
     @classmethod
+    def for_classes(cls, epochs: LabelledEpochs) -> Self:
+        noise = epochs.noise
+        n_axes = min(max(len(epochs.eeg) // 100, 6), 24)  # so that there are about three trials for each feature
+        filters, band = epochs.responses.axes[-n_axes:] @ noise.spatial, noise.temporal[:, : noise.n_evoked]
+        expert = cls(filters.shape, band.shape, epochs.n_labels)
+        expert.filters, expert.band = filters, band.contiguous()
+        expert.weight, expert.bias = discriminant(expert.features(epochs.eeg), epochs, noise.weights)
+        return expert
+
+    @classmethod
     def for_pictures(cls, epochs: LabelledEpochs, components: Tensor) -> Self:
         noise, (means, totals) = epochs.noise, epochs.means
         shown = totals > 0
@@ -100,18 +114,41 @@ class LinearExpert(FeatureMap):
         return lambda eeg: functional.linear(eeg.flatten(1), weight, bias)
 
 
+def discriminant(
+    features: Tensor, epochs: LabelledEpochs, weights: Tensor, penalty: float | None = None
+) -> tuple[Tensor, Tensor]:
+    """Linear discriminant analysis: the weight and bias that give each class's log-likelihood from `features`.
+
+    Both are zero for a class with no trial. Trials count by their `weights`. The `penalty` is a multiple of the mean
+    variance, and by default it is Ledoit and Wolf's.
+    """
+    from sklearn.covariance import ledoit_wolf_shrinkage
+
+    means, totals = label_means(features, epochs.labels, epochs.n_labels, weights)
+    centre, residuals = means[totals > 0].mean(dim=0), (features - means[epochs.labels]) * weights.sqrt()[:, None]
+    own = torch.where(totals[:, None] > 0, means - centre, 0)
+    if penalty is None:
+        shrinkage = min(max(float(ledoit_wolf_shrinkage(residuals.numpy(), assume_centered=True)), 1e-3), 0.99)
+        penalty = shrinkage / (1 - shrinkage)
+    weight = torch.linalg.solve(with_ridge(residuals.T @ residuals / len(features), penalty), own.T)
+    return weight.contiguous(), -torch.linalg.vecdot(weight.T, centre + own / 2)
+
+
 def _ridge(x: Tensor, y: Tensor) -> Tensor:
     """The weights of ridge regression from centred `x` to `y`, at the penalty with the least leave-one-out error."""
+    from scipy.optimize import minimize_scalar
+
     powers, axes = torch.linalg.eigh(x.T @ x)
     powers, rotated = powers.clamp(min=0), x @ axes
     products, squares = rotated.T @ y, rotated.square()
+    usual = float(powers.mean()) + 1e-12
 
-    def error(penalty: Tensor) -> float:
-        inverses = 1 / (powers + penalty)
+    def error(exponent: float) -> float:
+        inverses = 1 / (powers + usual * 10**exponent)
         leverages = 1 / len(x) + squares @ inverses
         residuals = y - rotated @ (inverses[:, None] * products)
         return float((residuals / (1 - leverages[:, None]).clamp(min=1e-6)).square().sum())
 
-    penalty = min((powers.mean() + 1e-12) * torch.logspace(-1, 3, 9), key=error)
+    penalty = usual * 10 ** minimize_scalar(error, bounds=(-1, 3), method="bounded", options={"xatol": 0.03}).x
     weight: Tensor = axes @ (products / (powers + penalty)[:, None])
     return weight

@@ -29,7 +29,7 @@ class TemplateExpert(Expert):
     """Its features are the classes' log-likelihoods."""
 
     kind = "template"
-    prior_weight = 2.0  # alone, it is the better of the two class experts on most real recordings
+    prior_weight = 2.0  # alone, it is the best of the class experts on most real recordings
 
     filters: Tensor  # (channels, channels)
     band: Tensor  # (times, components)

@@ -43,7 +43,7 @@ def finals(*arguments, **options):
 
 def diagnosis(decoder, recording):
     answers = [answer for answer in Pipeline(decoder, Settings()).read(recording) if answer.final]
-    trials = [Suspect(answer.prepared.resampled, decoder.gallery.rows[answer.truth]) for answer in answers]
+    trials = [Suspect(answer.prepared.resampled, answer.truth) for answer in answers]
     return diagnose(decoder, answers[0].prepared.whitener, trials, 0)
 
 

@@ -187,6 +187,7 @@ def fake_gpu(**options):
         "device_count": lambda: 1,
         "current_device": lambda: 0,
         "get_device_name": lambda *_: "Fake RTX",
+        "is_bf16_supported": lambda *_, **__: True,
         "get_device_capability": lambda device=None: (8, 0),
         "mem_get_info": lambda *_: (gpu.capacity - gpu.used, gpu.capacity),
         "memory_reserved": lambda *_: gpu.used,

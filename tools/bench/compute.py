@@ -24,7 +24,7 @@ from cogstream.tools.bench.load import DIMS, Load
 from cogstream.tools.bench.models import random_model
 from cogstream.tools.bench.table import Row, interleaved
 from cogstream.tools.threads import answering_threads
-from cogstream.train.experts.loss import contrastive_loss
+from cogstream.train.networks import contrastive_loss
 
 Floats = NDArray[np.floating]
 
