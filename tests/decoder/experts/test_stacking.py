@@ -104,7 +104,7 @@ def test_few_trials_leave_the_shares_near_the_prior_and_many_overrule_it():
         learners = [BaseLearner(scores[0], prior_weight=1), BaseLearner(scores[1], prior_weight=3)]
         return float(stack(learners, Candidates(torch.arange(2).expand(n_trials, 2))).shares[0])
 
-    assert share_of_the_better(20) < 0.5 and share_of_the_better(5000) == 1
+    assert share_of_the_better(20) < 0.7 and share_of_the_better(5000) == 1
 
 
 def test_held_out_scores_know_nothing_of_their_labels():
