@@ -65,6 +65,11 @@ class SessionState:
         self.flags: list[str] = []  # the latest trial's
         self.n_expert_failures = 0
 
+    @property
+    def warning(self) -> str | None:
+        """While answers are unreliable, a sentence that says so."""
+        return self.monitor.warning or self.cue_monitor.warning
+
     def monitor_of(self, answer: Answer) -> Monitor:
         """The monitor of trials whose stimulus is known from their marker, or that of those known from a cue."""
         marker, labelling = answer.trial.marker, answer.scorer.model.contract.labelling
@@ -349,7 +354,7 @@ def status_of(pipeline: Pipeline) -> Status:
         simulated=bool(header and header.simulated) or training["simulated"],
         classes=scorer.model.has_classes,
         pooling=pipeline.pools,
-        unreliable=pipeline.state.monitor.warning,
+        unreliable=pipeline.state.warning,
         learning=pipeline.learner.progress if pipeline.learner else None,
     )
 
@@ -358,7 +363,7 @@ def warnings_of(pipeline: Pipeline) -> list[str]:
     """Sentences for a person, the same for `serve`, `decode` and `evaluate`."""
     scorer, session, state = pipeline.scorer, pipeline.session, pipeline.state
     gallery, training, warnings = scorer.gallery, scorer.model.training, []
-    if unreliable := state.monitor.warning or state.cue_monitor.warning:
+    if unreliable := state.warning:
         warnings.append(unreliable)
     if noise := pipeline.noise:
         warnings += noise.warnings()

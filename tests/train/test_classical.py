@@ -8,7 +8,7 @@ from scripted import Participant
 
 from cogstream.stream.errors import InputError
 from cogstream.train import evaluate, fit
-from cogstream.train.evaluation.baseline import shrinkage_lda
+from cogstream.train.evaluation.cross_validation import shrinkage_lda
 
 
 def test_hundreds_of_classes_are_told_apart_as_well_as_by_lda():

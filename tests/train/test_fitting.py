@@ -88,7 +88,7 @@ def test_the_paper_preset_trains_saves_and_answers_once_at_a_second(simulated, n
     assert model.adapters.each[0].residual.weight.any()
     assert {
         (row.window_ms, row.repetitions) for row in evaluate(model, simulated.test, simulated.gallery).accuracy
-    } == {(1000, 1), (1000, 2)}
+    } == {(1000, 1), (1000, 2), (1000, 3)}
 
 
 def test_training_trials_are_no_test_under_any_name(simulated, tmp_path):

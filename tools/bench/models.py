@@ -1,9 +1,4 @@
-"""The models that are timed: the largest of each preset with random weights, and two that `fit` makes.
-
-Training is imported only where it is used, so that `paper` can be timed on a GPU machine that has little but torch.
-"""
-
-from dataclasses import replace
+"""The models that are timed: the largest of each preset, with random weights."""
 
 import numpy as np
 import torch
@@ -19,7 +14,6 @@ from cogstream.decoder.scoring.calibration import Fusion
 from cogstream.tools.bench.load import DIMS, GALLERY, Load, gallery
 from cogstream.train.presets import Preset, contract_for, with_preprocessing
 
-TRAINING_SECONDS = 200
 _SCALE = 0.2  # random weights know nothing, and surer probabilities would rightly raise the reliability alarm
 
 
@@ -46,14 +40,6 @@ def random_model(preset: Preset, load: Load, size: int = GALLERY) -> Model:
         fingerprints=fingerprint(flat, contract, None)[None],
         training={"preset": preset, "verdict": "sound", "simulated": True},
     )
-
-
-def trained_model(load: Load, *, pictures: bool, seconds: float = TRAINING_SECONDS) -> Model:
-    """What `fit` makes of other trials of the same viewer: of the whole gallery, or of `load`'s stimuli as classes."""
-    from cogstream.train import fit
-
-    training = replace(load, seconds=seconds, turns=1, shown=GALLERY if pictures else load.shown, seed=load.seed + 1)
-    return fit(training.recording(), gallery() if pictures else None, prior="none", validate=False, device="cpu")
 
 
 def _live_ensemble(n_picks: int, n_times: int) -> Ensemble:

@@ -18,8 +18,6 @@ Rows = NDArray[np.intp]
 PERMUTATIONS = 1999  # with the true order that makes 2,000, so the least p is 0.0005
 MIN_CLUSTERS = 20  # a bootstrap over fewer stimuli gives intervals that are too narrow
 
-midranks = stats.rankdata
-
 
 def ranks(scores: Floats, truth: Rows) -> Rows:
     """The rank from 1 of each row's `truth`, along the last axis of `scores` (n, ..., gallery)."""
