@@ -1,4 +1,4 @@
-"""Channels are known by name, whatever their order, case, padding or age."""
+"""Channels by name, whatever their order, case, padding or age: what they are, and where they lie on the head."""
 
 import math
 import re
@@ -11,7 +11,7 @@ _OLD_NAMES = {"t3": "t7", "t4": "t8", "t5": "p7", "t6": "p8"}
 _DECORATION = re.compile(r"^eeg[ ._-]+|-(ref|le)$|\.+$")
 _ELECTRODE = re.compile(r"(fp|af[pf]?|f[fct]?[ct]?|c[cp]?p?|t[tp]?p?|p[po]?o?|oi?|i|n)(z|\d\d?h?)")
 _TRIGGER = re.compile(
-    r"""(stim?|stimulus|trg|trig(ger)?s?|ttl|markers?|events?)[ _-]?(\d*|channel|stream|value|code)
+    r"""(stim?|stimulus|trg|trig(ger)?s?|ttl|markers?|events?)[ _-]?(\d*|channel|stream|value(int)?|code)
     |status|hardware[ _]?marker|marker[ _]?hardware""",
     re.VERBOSE,
 )
@@ -20,12 +20,20 @@ _NOT_EEG = re.compile(
     |(acc|gyr|mag|gsr|eda|ppg|pleth|resp|spo2|erg|bip).*|temp(erature)?\d*  # other sensors
     |.*(photo|diode|audio|microphone).*  # what times the stimuli
     |.*(time|stamp|count|packet|sample|index|marker).*|mkidx  # the stream's own bookkeeping
-    |.*(battery|quality|impedance|interpolat|validation).*|rawcq|cq[ ._].*  # the amplifier's state""",
+    |.*(battery|quality|impedance|interpolat|validation).*|rawcq|cq[ ._].*  # the amplifier's state
+    |not[ _]?used|unused|other|(digital|analog)[ _]channel.*  # idle pins
+    |(eq|pow|mot|pm|fe|mc)\..*|fwbuffersize|fwclocktime  # what EmotivPRO derives""",
     re.VERBOSE,
 )
 _EXG = re.compile(r"exg?([ _-]?(channel ?)?\d+)?")
 _POSTERIOR = re.compile(r"(p|po|o)(z|\d+)")
 _OVER_EYES = re.compile(r"fp[z12]|af[78]")
+_STANDARD = ("easycap-M1", "spherical_1005")  # the 10-10 and the 10-05 system on a sphere; older MNE lacks the second
+_BIOSEMI = ("biosemi256", "biosemi160", "biosemi128")
+_SOCKET = re.compile(r"[a-h]\d+", re.IGNORECASE)  # BioSemi's names: a bank and a number
+_BIOSEMI_RIM = math.radians(92)  # from the vertex down to its Oz
+
+Layout = dict[str, tuple[float, float]]
 
 
 @lru_cache(maxsize=4096)
@@ -36,6 +44,7 @@ def canonical(name: str) -> str:
 
 
 def is_trigger(name: str) -> bool:
+    """Whether `name` is one that amplifiers give to a line of codes."""
     return bool(_TRIGGER.fullmatch(canonical(name)))
 
 
@@ -55,10 +64,12 @@ def is_exg(name: str) -> bool:
 
 
 def is_posterior(name: str) -> bool:
+    """Whether `name` is a parietal or occipital site."""
     return bool(_POSTERIOR.fullmatch(canonical(name)))
 
 
 def is_over_eyes(name: str) -> bool:
+    """Whether `name` is a site that sees blinks most strongly."""
     return bool(_OVER_EYES.fullmatch(canonical(name)))
 
 
@@ -77,9 +88,7 @@ def pick(wanted: Sequence[str], available: Sequence[str], source: str) -> list[i
 
 def rename(available: Sequence[str], names: str | None, source: str) -> tuple[str, ...]:
     """Apply `--channels`: names in the source's order, split by commas. Channels past the last keep their own."""
-    if names is None:
-        return tuple(available)
-    given = [name.strip() for name in names.strip().rstrip(",").split(",")]
+    given = [name.strip() for name in names.strip().rstrip(",").split(",")] if names else []
     if len(given) > len(available):
         raise InputError(f"--channels has {len(given)} names, but {source} has only {len(available)} channels.")
     return (*given, *available[len(given) :])
@@ -87,46 +96,25 @@ def rename(available: Sequence[str], names: str | None, source: str) -> tuple[st
 
 def some(names: Sequence[str]) -> str:
     """The first few, for a message."""
-    if len(names) > 8:
-        return f"{', '.join(names[:8])} and {len(names) - 8} more"
-    return ", ".join(names)
-
-
-# MERGED: Where channels lie on a head seen from above, nose up.
-
-Layout = dict[str, tuple[float, float]]
-
-_STANDARD = ("easycap-M1", "spherical_1005")  # the 10-10 and the 10-05 system on a sphere; older MNE lacks the second
-_BIOSEMI = ("biosemi256", "biosemi160", "biosemi128")
-_SOCKET = re.compile(r"[a-h]\d+", re.IGNORECASE)  # BioSemi's names: a bank and a number
-_BIOSEMI_RIM = math.radians(92)  # from the vertex down to its Oz
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
 @lru_cache(maxsize=8)
 def positions(names: tuple[str, ...]) -> Layout:
-    """(right, front) of those `names` whose place is known. Fpz, T7, Oz and T8 lie on the unit circle.
+    """Where the channels lie on a head seen from above, nose up: (right, front) of those `names` that are known.
 
-    Unless at least half are known, none is placed: a name such as C3 may then mean something else. It does on a
-    BioSemi cap, which is placed by its own layout if all of its channels are there.
+    Fpz, T7, Oz and T8 lie on the unit circle. Unless at least half are known, none is placed: a name such as C3 may
+    then mean something else. It does on a BioSemi cap, which is placed by its own layout if all its channels are there.
     """
     import mne
 
     available = mne.channels.get_builtin_montages()
     placed = max((_placed(names, _layout(montage)) for montage in _STANDARD if montage in available), key=len)
     sockets = [name for name in names if _SOCKET.fullmatch(canonical(name))]
-    mostly_sockets = 2 * len(sockets) > len(names)
-    if mostly_sockets and any(name not in placed for name in sockets):
-        return _on_biosemi_cap(names)
+    if 2 * len(sockets) > len(names) and any(name not in placed for name in sockets):
+        caps = (layout for layout in map(_layout, _BIOSEMI) if layout.keys() == set(map(canonical, sockets)))
+        return _placed(names, next(caps, {}))
     return placed if 2 * len(placed) >= len(names) else {}
-
-
-def _on_biosemi_cap(names: tuple[str, ...]) -> Layout:
-    sockets = {canonical(name) for name in names if _SOCKET.fullmatch(canonical(name))}
-    for montage in _BIOSEMI:
-        layout = _layout(montage)
-        if layout.keys() == sockets:
-            return _placed(names, layout)
-    return {}
 
 
 def _placed(names: tuple[str, ...], layout: Layout) -> Layout:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-VERSION = 1
+VERSION = 1  # of the protocol. Adding a topic, field, flag or reason does not change it
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:5555"
 
 State = Literal["loading", "waiting", "calibrating", "running", "stalled", "stopped"]
@@ -61,6 +61,7 @@ class Envelope(Struct, frozen=True, kw_only=True, tag_field="topic", tag=str.low
 
     @property
     def topic(self) -> str:
+        """The message's first frame."""
         return type(self).__name__.lower()
 
 
@@ -123,6 +124,7 @@ class Embeddings(Envelope, frozen=True, kw_only=True):
 
     @property
     def array(self) -> "NDArray[np.float32]":
+        """The embeddings, of shape (modalities, dim)."""
         import numpy as np
 
         return np.frombuffer(self.frame or b"", "<f4").reshape(len(self.modalities), self.dim)
@@ -142,6 +144,7 @@ class Image(Envelope, frozen=True, kw_only=True):
 
     @property
     def jpeg(self) -> bytes:
+        """The picture, as the content of a JPEG file."""
         return self.frame or b""
 
 
@@ -209,6 +212,8 @@ class Status(Envelope, frozen=True, kw_only=True):
     pooling: bool = False
     unreliable: str | None = None
     learning: Learning | None = None
+    confidence: float | None = None
+    attention: bool = False
 
 
 Message = Concepts | Dropped | Decision | Embeddings | Image | Status | Trace
@@ -226,6 +231,7 @@ class Sequencer:
         self._sent: Counter[type] = Counter()
 
     def stamp(self, message: M) -> M:
+        """A copy of `message` with this run's name and the next number of its topic."""
         seq = self._sent[type(message)]
         self._sent[type(message)] = seq + 1
         return structs.replace(message, run=self.run, seq=seq)

@@ -1,4 +1,4 @@
-"""A folder of pictures as stimuli: which files count, the marker that announces each, and what each looks like."""
+"""A folder of pictures as stimuli: which files count, each one's marker and look, and the order of their showing."""
 
 import csv
 import io
@@ -19,6 +19,8 @@ from cogstream.stream.markers import StimulusFilter, parse
 log = logging.getLogger(__name__)
 
 TABLE = "stimuli.csv"
+CATCH = "catch"  # the marker of a catch trial
+MAX_TRIALS = 1_000_000  # 55 hours at five a second: more is a slip of the keyboard
 BACKGROUND = (128, 128, 128)  # behind transparent pixels: both black and white drawings stay visible
 # Pillow cannot open the last three. They are listed so that they fail by name instead of going missing.
 _SUFFIXES = re.compile(r"\.(jpe?g|jfif|png|webp|avif|bmp|gif|tiff?|p[bgp]m|tga|heic|heif|svg)", re.IGNORECASE)
@@ -28,13 +30,32 @@ _THINGS_FOLDER = re.compile(r"(\d{5})_(.+)")
 
 @dataclass(frozen=True, slots=True)
 class Picture:
+    """A picture's file, the id that its marker has, and what it shows."""
+
     path: Path
     id: str
     concept: str
 
 
 def list_pictures(folder: str | Path) -> list[Picture]:
-    """Every picture under `folder`, sorted by folder and then by file, each with an id that a marker can announce."""
+    """List the pictures in a folder and the folders under it.
+
+    Parameters
+    ----------
+    folder : path
+        A picture's id is its path there without the suffix, and its concept is its folder. THINGS-EEG2's pictures get
+        that data set's numbers, and a `stimuli.csv` overrides either.
+
+    Returns
+    -------
+    list of Picture
+        Sorted by folder and then by file.
+
+    Raises
+    ------
+    InputError
+        If there is no picture, or no marker could announce one of them.
+    """
     folder = Path(folder)
     if not folder.is_dir():
         raise InputError(f"There is no folder of pictures at {folder}.")
@@ -71,6 +92,7 @@ def open_picture(path: str | Path, at_least: int | None = None) -> Image.Image:
 
 
 def read_text(path: Path) -> str:
+    """A UTF-8 file's text, with its accents composed as file names' are."""
     try:
         return unicodedata.normalize("NFC", path.read_text("utf-8-sig"))
     except UnicodeDecodeError as error:
@@ -110,9 +132,7 @@ def _by_name(header: list[str], row: list[str]) -> dict[str, str]:
 def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     if (real := folder.resolve()) in above:  # a link back to a parent
         return
-    for path in sorted(folder.iterdir(), key=lambda path: path.name):
-        if path.name.startswith("."):
-            continue
+    for path in sorted(folder.glob("[!.]*"), key=lambda path: path.name):
         if path.is_dir():
             yield from _walk(path, (*above, real))
         elif _SUFFIXES.fullmatch(path.suffix):
@@ -177,8 +197,8 @@ def _check_ids(pictures: Sequence[Picture], chosen: set[Path]) -> None:
     seen: dict[str, Path] = {}
     for picture in pictures:
         path, id_ = picture.path, picture.id
-        if "#" in id_:
-            raise InputError(f"{path} has the id {id_!r}, but in a marker '#' starts a tag. {fix}")
+        if parse(id_).tag is not None:
+            raise InputError(f"{path} has the id {id_!r}, but in a marker that '#' starts a tag. {fix}")
         if not is_stimulus(id_):
             if path not in chosen or not is_marker(id_):
                 raise InputError(f"{path} has the id {id_!r}, which as a marker is not taken for a stimulus. {fix}")
@@ -188,17 +208,10 @@ def _check_ids(pictures: Sequence[Picture], chosen: set[Path]) -> None:
             raise InputError(f"{path} would have the same marker as {other}: {parse(id_).id!r}. {fix}")
 
 
-# MERGED: The order of a rapid serial presentation: in sequences, as in THINGS-EEG2, or in questions.
-#
-# In sequences, all showings of all pictures are shuffled as one, with no rule against repeats. So neither the time of a
-# trial nor its neighbours say which picture it holds, and a slow drift of the EEG cannot pass for decoding.
-
-CATCH = "catch"  # the marker of a catch trial
-MAX_TRIALS = 1_000_000
-
-
 @dataclass(frozen=True)
 class SequenceDesign:
+    """A rapid serial presentation in sequences, as in THINGS-EEG2."""
+
     repetitions: int = 4  # showings of each picture
     length: int = 20  # trials in a sequence, its catch trial included
     catch_rate: float = 0.12  # the chance that a sequence holds a catch trial
@@ -214,7 +227,11 @@ class Burst:
 
 
 def schedule(ids: Sequence[str], design: SequenceDesign, seed: int | None = None) -> list[Burst]:
-    """The sequences that show each of `ids` `design.repetitions` times. Without a `seed` the order is new each time."""
+    """The sequences that show each of `ids` `design.repetitions` times. Without a `seed` the order is new each time.
+
+    All showings of all pictures are shuffled as one, with no rule against repeats. So neither the time of a trial nor
+    its neighbours say which picture it holds, and a slow drift of the EEG cannot pass for decoding.
+    """
     if len(ids) * design.repetitions > MAX_TRIALS:
         raise InputError(f"That is more than {MAX_TRIALS:,} trials. Use fewer pictures or repetitions.")
     rng = random.Random(seed)

@@ -5,8 +5,8 @@ Live streams and files both become a `Header` and a series of `Block`s, so one c
 
 import json
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from cogstream.stream.errors import InputError
 
-MAX_CHANNELS = 1024
-MIN_SFREQ, MAX_SFREQ = 50.0, 20_000.0
-MAX_VALUES = 5_000_000  # channels × rate
+MAX_CHANNELS = 1024  # four times the densest cap
+MIN_SFREQ, MAX_SFREQ = 50.0, 20_000.0  # Hz: enough for an evoked response, and above any EEG amplifier's usual rates
+MAX_VALUES = 5_000_000  # channels × rate, at which the epocher's buffer is a gigabyte
 _NOTED = (
     "span",
     "preprocessed",
@@ -32,11 +32,14 @@ _NOTED = (
 )
 
 Samples = NDArray[np.float64]  # (n_samples, n_channels), in volts unless preprocessed
+Stamps = NDArray[np.float64]  # (n_samples,), in seconds
 Whitening = Literal["epochs", "repetitions"]
 
 
 @dataclass(frozen=True)
 class Header:
+    """What a signal's channels are, and what has been done to it."""
+
     name: str
     ch_names: tuple[str, ...]
     sfreq: float
@@ -47,6 +50,8 @@ class Header:
     bads: tuple[str, ...] = ()  # EEG channels that the file marks as bad
     triggers: tuple[str, ...] = ()  # those of `auxiliary` that carry codes
     reasons: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # see `left_out`
+    # Where a file's electrodes are, by name: (x, y, z) in metres, in MNE's head frame. Empty if it does not say.
+    positions: Mapping[str, tuple[float, float, float]] = field(default_factory=dict, compare=False, repr=False)
     stamps_late_ms: float = 0.0  # how far the samples' own time stamps, if they had any, lie after the sample clock
     # What was done to the signal and its markers before it came here. None stands for nothing, or nothing known.
     delay_ms: float | None = None  # how far the markers have been moved, for the display's lag
@@ -68,6 +73,7 @@ class Header:
 
     @property
     def eeg_names(self) -> tuple[str, ...]:
+        """The electrodes, bad ones included."""
         return tuple(name for name in self.ch_names if name not in self.auxiliary)
 
     @property
@@ -77,11 +83,22 @@ class Header:
         reasons |= {name: reason for name, reason in self.reasons if name in reasons}
         return {name: reasons[name] for name in self.ch_names if name in reasons}
 
+    def with_auxiliary(self, reasons: Mapping[str, str]) -> "Header":
+        """This header with more channels that are not EEG, each for its reason."""
+        auxiliary = tuple(name for name in self.ch_names if name in reasons or name in self.auxiliary)
+        bads = tuple(name for name in self.bads if name not in auxiliary)
+        return replace(self, auxiliary=auxiliary, bads=bads, reasons=(*self.reasons, *reasons.items()))
+
+    def with_bads(self, reasons: Mapping[str, str]) -> "Header":
+        """This header with more bad electrodes, each for its reason. Channels that are not EEG are passed over."""
+        reasons = {name: reason for name, reason in reasons.items() if name not in self.auxiliary}
+        bads = tuple(name for name in self.ch_names if name in reasons or name in self.bads)
+        return replace(self, bads=bads, reasons=(*self.reasons, *reasons.items()))
+
     def notes(self) -> str:
         """What LSL and BrainVision have no field for, as one line of JSON. Fields at their defaults are left out."""
         values = {key: getattr(self, key) for key in _NOTED}
-        noted = {key: value for key, value in values.items() if value != getattr(Header, key)}
-        return json.dumps(noted)
+        return json.dumps({key: value for key, value in values.items() if value != getattr(Header, key)})
 
 
 def read_notes(notes: str) -> dict[str, Any]:
@@ -100,6 +117,10 @@ class Event(NamedTuple):
     text: str
     time: float
     problem: str | None = None
+
+    def moved(self, shift: int, sfreq: float) -> "Event":
+        """The same marker, `shift` samples later."""
+        return Event(self.sample + shift, self.text, self.time + shift / sfreq, self.problem)
 
 
 class Gap(NamedTuple):
@@ -129,6 +150,7 @@ class Recording:
     session: str | None = None  # `sub-XX/ses-YY` or `sub-XX`, where the file's name or its folders say so
     ordered: bool = True  # False when the trials are not in the order in which they were shown
     things: bool = False  # laid out as THINGS-EEG2
+    stamps: Stamps | None = field(default=None, compare=False, repr=False)  # the samples' own, if they had any
 
     @property
     def subject(self) -> str | None:

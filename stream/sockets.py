@@ -13,10 +13,11 @@ import zmq
 from cogstream.stream.errors import InputError
 
 Socket = zmq.Socket[bytes]
-QUEUE = 2000  # messages held for each peer; a stuck one loses the newer ones and holds nobody up
+QUEUE = 2000  # messages held for each peer, over a minute's worth; a stuck one loses newer ones and holds nobody up
 
 
 def is_loopback(host: str) -> bool:
+    """Whether `host` is this machine's loopback, without asking a name server."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

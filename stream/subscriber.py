@@ -39,8 +39,20 @@ def subscribe(
 ) -> Generator[Message, None, None]:
     """Yield the typed messages of a `serve`, across its restarts, from the first `next` on.
 
-    `topics` defaults to all but `trace`. Topics that a newer `serve` adds are skipped. With a `timeout`, that many
-    seconds of silence raise TimeoutError.
+    Parameters
+    ----------
+    endpoint : str
+        Where `serve` publishes.
+    topics : iterable of str
+        By default all but `trace`. Topics that a newer `serve` adds are skipped.
+    keys : path, optional
+        A folder from `cogstream keys`. It is needed for any endpoint but this machine's loopback.
+    timeout : float, optional
+        This many seconds of silence raise `TimeoutError`.
+
+    Yields
+    ------
+    Message
     """
     with closing(poll(endpoint, topics, keys=None if keys is None else Path(keys), timeout=timeout)) as messages:
         for message in messages:

@@ -1,15 +1,22 @@
-"""Users' text stays text: in terminals and in spreadsheets."""
+"""What is printed for a person: users' text, which must stay text, parts of messages, and progress bars."""
 
+import re
 import sys
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+T = TypeVar("T")
+
+# Control characters, line and paragraph separators, overrides of the writing direction, and halves of surrogate pairs.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_showing = threading.Event()  # set while a progress bar is shown
+
 
 def printable(text: str) -> str:
     """Replace control characters, which a terminal would obey, with U+FFFD."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in text)
+    return _UNSAFE.sub("\ufffd", text)
 
 
 def csv_cell(text: str) -> str:
@@ -31,18 +38,10 @@ def brief(error: Exception) -> str:
     return text if len(text) <= 300 else f"{text[:300]} [...]"
 
 
-# MERGED: Progress bars on stderr, for work that takes a while.
-
-T = TypeVar("T")
-
-_showing = threading.Event()
-
-
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
     """Yield `items` under a bar that vanishes when done. Shows nothing unless stderr is a terminal with no bar yet."""
-    if not sys.stderr.isatty() or _showing.is_set():
-        return items
-    return _tracked(items, description, total)
+    is_wanted = sys.stderr.isatty() and not _showing.is_set()
+    return _tracked(items, description, total) if is_wanted else items
 
 
 def _tracked(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:

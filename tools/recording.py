@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import threading
 from collections.abc import Iterable
 from contextlib import closing
@@ -11,7 +12,6 @@ import numpy as np
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.lsl.listener import Listener
-from cogstream.stream.lsl.search import Wanted
 from cogstream.stream.markers import StimulusFilter
 from cogstream.stream.recorder import Recorder
 from cogstream.stream.signal import Block, Header
@@ -36,16 +36,11 @@ class Take:
         kept = f"Recorded {self.seconds:.0f} s, {self.markers} markers and {self.gaps} gaps to {files}."
         return f"{kept} {self.without_onset} stimuli had no edge." if self.without_onset else kept
 
-    @property
-    def warnings(self) -> list[str]:
-        if not self.without_onset:
-            return []
-        return [f"Some stimuli have no edge on {self._timing.onsets}, and will be dropped. Check the sensor."]
-
     def add(self, items: Iterable[Header | Block]) -> None:
+        """Write what a listener hands out."""
         for item in items:
             if isinstance(item, Header):
-                self._end_signal()
+                self.close()
                 self._retimer = Retimer(item, self._timing, self._is_stimulus)
                 self.recorder.begin(self._retimer.header)
             elif self._retimer:
@@ -53,12 +48,10 @@ class Take:
                 self.seconds += len(item.samples) / self._retimer.header.sfreq
 
     def close(self) -> None:
-        self._end_signal()
-        self.recorder.close()
-
-    def _end_signal(self) -> None:
+        """Write the markers that still wait for their edges, and close the files."""
         if self._retimer:
             self._write(Block(np.empty((0, len(self._retimer.header.ch_names))), self._retimer.finish()))
+        self.recorder.close()
 
     def _write(self, block: Block) -> None:
         self.recorder.write(block)
@@ -67,19 +60,24 @@ class Take:
         self.gaps += sum(gap.start > 0 for gap in block.gaps)
 
 
-def record(stop: threading.Event, take: Take, wanted: Wanted, seconds: float | None = None) -> None:
-    """Record until `stop` is set or `seconds` of signal are kept."""
-    listener, told = Listener(wanted), list[str]()
+def record(stop: threading.Event, take: Take, listener: Listener, seconds: float | None = None) -> None:
+    """Record until `stop` is set or `seconds` of signal are kept. Each piece of news is said once, while it lasts."""
+    told: dict[str, str] = {}
     with closing(take):
         try:
             while not stop.is_set() and take.seconds < (math.inf if seconds is None else seconds):
                 take.add(listener.poll())
                 if take.recorder.problem:
                     raise InputError(take.recorder.problem)
-                news = [listener.waiting_for or "Recording. Ctrl-C stops it.", *listener.warnings, *take.warnings]
-                openings = [line[:24] for line in news]  # the figures further on keep moving
-                if openings != told:
-                    told = openings
-                    log.info("%s", " ".join(news))
+                lines = [
+                    take.recorder.paths and "Ctrl-C stops it.",
+                    listener.waiting_for,
+                    *listener.warnings,
+                    take.without_onset and "Some stimuli have no edge, and will be dropped. Check the --onsets sensor.",
+                ]
+                news = {re.sub(r"\d", "", str(line)): str(line) for line in lines if line}  # their figures keep moving
+                for key in [key for key in news if key not in told]:
+                    log.info("%s", news[key])
+                told = news
         finally:
             take.add(listener.close())

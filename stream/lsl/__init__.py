@@ -29,7 +29,7 @@ MulticastPort = {first}
 BasePort = {second}
 PortRange = {others}
 """
-_PORTS = 64  # in one block
+_PORTS = 64  # in one block: twice the range that LSL has by default
 _BLOCKS = range(17_000, 27_000, _PORTS)  # above LSL's usual ports, and below those that systems hand out at random
 
 

@@ -3,7 +3,7 @@
 from cogstream.stream.errors import InputError
 from cogstream.stream.lsl import library
 from cogstream.stream.messages import Concepts, Decision, Dropped, Message, to_json
-from cogstream.stream.sources import ANSWERS_TYPE
+from cogstream.stream.readers.sources import ANSWERS_TYPE
 
 
 class AnswerOutlet:

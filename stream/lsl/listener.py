@@ -8,39 +8,49 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from cogstream.stream import columns
-from cogstream.stream.lsl.inlets import Inlet, LostError
-from cogstream.stream.lsl.markers import MarkerStream
-from cogstream.stream.lsl.pacing import TICK, Pacer
-from cogstream.stream.lsl.search import Look, Need, Search, Wanted
-from cogstream.stream.signal import Block, Header, Samples
-from cogstream.stream.sources import trigger_channel
-from cogstream.stream.timing.aligner import MAX_SILENCE, Aligner
-from cogstream.stream.units import Scaler
+from cogstream.stream.lsl.inlets import Inlet, MarkerStream, Pulled
+from cogstream.stream.lsl.search import TICK, Look, Search, Wanted
+from cogstream.stream.readers.columns import Scaler, trigger_channel
+from cogstream.stream.signal import Block, Header
+from cogstream.stream.timing.aligner import MAX_SILENCE, Aligner, clocks_apart
 
 log = logging.getLogger(__name__)
 
-_STALL = 1.0  # seconds of silence after which a stream may have been replaced
+_STALL = 1.0  # seconds of silence after which a stream may have been replaced: twice a bursty amplifier's pause
+_APPROACH = 0.03  # seconds before an epoch's end from which chunks are timed: three of the usual 10 ms
+_LONGEST_WARM_UP = 0.02  # seconds. Cold caches are a small part of an answer that takes longer
 
 
 class Listener:
+    """The live source of blocks.
+
+    Attributes
+    ----------
+    warm_up : callable or None
+        Called just before the sample that `poll` waits for is due.
+    header, aligner, scaler
+        Those of the EEG stream, once one has been opened.
+    connections : int
+        How many times an EEG stream has been opened.
+    """
+
     def __init__(self, wanted: Wanted, first_look: Look | None = None) -> None:
-        self.warm_up: Callable[[], object] | None = None  # called just before a sample that `poll` waits for
+        self.warm_up: Callable[[], object] | None = None
         self.header: Header | None = None
         self.aligner: Aligner | None = None
         self.scaler: Scaler | None = None
-        self.connections = 0  # how many times an EEG stream has been opened
+        self.connections = 0
         self._search = Search(wanted, first_look)
         self._eeg: Inlet | None = None
-        self._pacer: Pacer | None = None
         self._markers = MarkerStream()
-        self._unread: list[Samples] = []  # the latest samples, while there is no source of markers
-        self._likely_line: str | None = None  # a channel typed as EEG that steps like a trigger line
         self._opened = self._heard = self._drained = -math.inf
         self._arrivals: deque[tuple[int, float]] = deque(maxlen=1024)  # how many samples there were, and when
+        self._timed_chunk = 0  # the size of the last pull's chunk, if the pull was made to time it
+        self._warm_up_seconds = 0.002  # how long one usually takes
 
     @property
     def flowing(self) -> bool:
+        """Whether samples have come in the last second."""
         return time.perf_counter() - self._heard < _STALL
 
     @property
@@ -58,22 +68,18 @@ class Listener:
             return f"Waiting for samples from {self._eeg.source.name}."
         elif wanted.needs_markers and not self._markers.connected and self.aligner.trigger is None:
             what = f"the marker stream {wanted.markers}" if wanted.markers else "a marker stream"
-            if self._likely_line:
-                return f"Waiting for {what} on LSL. If {self._likely_line} has the codes, name it with --markers."
         else:
             return None
         return f"Waiting for {what} on LSL. {self._search.outlook}".strip()
 
     @property
     def warnings(self) -> list[str]:
-        found = self._markers.warnings(time.perf_counter())
+        """Sentences for the operator, on the marker stream, the unit and the clocks."""
+        found = list(self._markers.warnings(time.perf_counter()))
         if self.scaler and self.scaler.finding:
             found.append(self.scaler.finding)
-        if self.aligner and (apart := self.aligner.apart) is not None:
-            found.append(
-                f"The markers and the EEG are on different clocks: markers are stamped {abs(apart):.0f} s "
-                f"{'after' if apart > 0 else 'before'} the EEG. Stamp both with LSL's local_clock()."
-            )
+        if self.aligner and self.aligner.apart is not None:
+            found.append(clocks_apart(self.aligner.apart))
         return found
 
     def behind(self) -> float:
@@ -98,19 +104,19 @@ class Listener:
         self._pull_markers(self.aligner)
         try:
             yield self._pull_eeg(self.aligner, until)
-        except LostError:
+        except ConnectionError:
             log.warning("The EEG stream has ended.")
             self._eeg = None
             yield self.aligner.restart(time.perf_counter())
 
     def close(self) -> Iterator[Block]:
         """Stop listening, and give up the markers that still wait."""
+        self._search.close()
+        self._eeg = None
         if self.aligner:
             self._pull_markers(self.aligner)
-        self._search.close()
-        self._eeg, self._markers = None, MarkerStream()
-        if self.aligner:
             yield self.aligner.finish("stopped")
+        self._markers = MarkerStream()
 
     def _pull_markers(self, aligner: Aligner) -> None:
         now = time.perf_counter()
@@ -118,66 +124,82 @@ class Listener:
             aligner.mark(text, stamp, now)
 
     def _pull_eeg(self, aligner: Aligner, until: int | None) -> Block:
-        if self._eeg is None or self.scaler is None or self._pacer is None:
+        eeg = self._eeg
+        if eeg is None or self.scaler is None:
             time.sleep(TICK)
             return aligner.push(np.empty((0, 0)), np.empty(0), time.perf_counter())
-        self._eeg.sync()
-        most = round(self._eeg.source.sfreq)
-        lacking = most if until is None else max(until - aligner.received, 1)
-        backlog = self._eeg.available()
-        samples, stamps = self._pacer.pull(lacking, backlog)
+        eeg.sync()
+        second, backlog = round(eeg.source.sfreq), eeg.available()
+        lacking = second if until is None else max(until - aligner.received, 1)
+        samples, stamps = self._pull_in_time(eeg, lacking, backlog)
         now = time.perf_counter()
         if len(stamps):
             self._heard = now
             self._arrivals.append((aligner.received + len(stamps), self._drained if backlog >= lacking else now))
-        if len(stamps) < most:
+        if len(stamps) < second:
             self._drained = now
-        if backlog > most // 4:
+        if backlog > second // 4:
             self._pull_markers(aligner)
-        if not self._markers.connected and aligner.trigger is None:
-            self._look_for_line(samples)
-        return aligner.push(self.scaler(samples), stamps, now)
+        return aligner.push(self.scaler(samples), stamps + eeg.offset if eeg.offset else stamps, now)
 
-    def _look_for_line(self, samples: Samples) -> None:
-        """It is only suggested: a battery or quality channel steps too, and the task may be yet to start."""
-        if self.header is None or self._likely_line or not self._search.wanted.needs_markers or not len(samples):
-            return
-        self._unread.append(samples)
-        if sum(map(len, self._unread)) >= columns.SECONDS * self.header.sfreq:
-            found = columns.by_content(self.header, np.concatenate(self._unread)).triggers
-            self._likely_line = next((name for name in found if name not in self.header.triggers), None)
-            self._unread = []
+    def _pull_in_time(self, eeg: Inlet, lacking: int, backlog: int) -> Pulled:
+        """At most a second of samples, so that the epoch that is `lacking` some is answered as soon as they come.
+
+        A core that has slept for 10 ms has lost its caches, and then takes three times as long over an answer. So this
+        wakes a little before an epoch ends, times one chunk, and calls `warm_up` just before the last chunk is due.
+        """
+        sfreq, second = eeg.source.sfreq, round(eeg.source.sfreq)
+        chunk, self._timed_chunk = self._timed_chunk, 0
+        approach = round((_APPROACH + 2 * self._warm_up_seconds) * sfreq) if self.warm_up else 0
+        if backlog >= lacking or (backlog and lacking <= approach):
+            return eeg.pull(min(backlog, second))
+        if lacking > approach or not self.warm_up:
+            return eeg.pull(second, TICK, least=min(lacking - approach, second // 4))
+        if not chunk:
+            samples, stamps = eeg.pull(second, TICK, least=1)
+            self._timed_chunk = len(stamps) if len(stamps) < lacking else 0
+            return samples, stamps
+        due = self._heard + math.ceil(lacking / chunk) * chunk / sfreq
+        wait = due - 1.25 * self._warm_up_seconds - time.perf_counter()  # with a quarter to spare
+        if self._warm_up_seconds >= _LONGEST_WARM_UP:
+            self._warm_up_seconds *= 0.99  # one slow warm-up must not end them for good
+        elif wait > 0:
+            samples, stamps = eeg.pull(lacking, wait)
+            if len(stamps) < lacking:
+                began = time.perf_counter()
+                self.warm_up()
+                self._warm_up_seconds += (time.perf_counter() - began - self._warm_up_seconds) / 4
+            if len(stamps):
+                return samples, stamps
+        return eeg.pull(lacking, TICK)
 
     def _connect(self) -> Iterator[Header | Block]:
+        """Take what the search has opened, and tell it what is still missing.
+
+        A trigger channel that was not asked for only stands in until a marker stream shows up, or until it fires.
+        """
         eeg, markers = self._search.result()
-        if markers:
+        if markers and not (self.aligner and self.aligner.pulses):
             self._markers.add(markers, time.perf_counter())
+            if self.aligner:
+                self.aligner.trigger = None
         if eeg:
             yield from self._take_eeg(eeg)
-        if markers and self.aligner:
-            self._choose_marker_source(self.aligner)
-        self._search.keep_looking(self._need())
-
-    def _choose_marker_source(self, aligner: Aligner) -> None:
-        """A trigger channel that was not asked for only stands in until a marker stream shows up or it fires."""
-        if aligner.pulses:
-            self._markers.close()
-            self._markers = MarkerStream()
-        else:
-            aligner.trigger = None
-
-    def _need(self) -> Need:
         wanted, now = self._search.wanted, time.perf_counter()
         lacks_eeg = self._eeg is None or now - max(self._heard, self._opened) > _STALL
         takes_markers = wanted.needs_markers or wanted.markers is not None
         if self.aligner and self.aligner.trigger is not None:
             takes_markers = takes_markers and not self.aligner.pulses and wanted.markers is None
         lacks_markers = takes_markers and (not self._markers.connected or now - self._markers.heard > _STALL)
-        return Need(lacks_eeg, takes_markers, urgent=lacks_eeg or lacks_markers)
+        self._search.keep_looking(lacks_eeg, takes_markers, is_urgent=lacks_eeg or lacks_markers)
 
     def _take_eeg(self, eeg: Inlet) -> Iterator[Header | Block]:
         wanted = self._search.wanted
-        header = _header_of(eeg, wanted)
+        header = eeg.source.header(wanted.channels)
+        trigger = trigger_channel(header, wanted.markers)
+        if trigger is not None:  # a channel that `--markers` names is no EEG, and so its codes are not scaled
+            header = header.with_auxiliary({header.ch_names[trigger]: "a trigger line"})
+        is_replay = bool(eeg.source.notes)  # its unit is right, and its marker stream has any trigger channel's codes
         log.info("EEG: %s", eeg.source)
         if self._eeg:
             self._eeg.close()
@@ -187,21 +209,9 @@ class Listener:
         else:
             if self.aligner:
                 yield self.aligner.finish("stalled")
-            is_replay = bool(eeg.source.notes)  # its marker stream holds the trigger channel's codes, and more
             awaits_stream = self._markers.connected or (is_replay and wanted.markers is None)
-            trigger = None if awaits_stream else trigger_channel(header, wanted.markers)
-            self.header, self.aligner = header, Aligner(header, trigger=trigger)
+            self.header, self.aligner = header, Aligner(header, trigger=None if awaits_stream else trigger)
             self._arrivals.clear()
-            self._unread, self._likely_line = [], None
             yield header
-        self._eeg, self.scaler, self._pacer = eeg, eeg.source.scaler(header), Pacer(eeg, self.warm_up)
+        self._eeg, self.scaler = eeg, Scaler(header, eeg.source.scales, check=not is_replay)
         self._opened = self._drained = time.perf_counter()
-
-
-def _header_of(eeg: Inlet, wanted: Wanted) -> Header:
-    """A channel that `--markers` names is no EEG, whatever the stream calls it, and so its codes are not scaled."""
-    header = eeg.source.header(wanted.channels)
-    named = trigger_channel(header, wanted.markers) if wanted.markers else None
-    if named is None or header.ch_names[named] in header.auxiliary:
-        return header
-    return columns.with_auxiliary(header, {header.ch_names[named]: "a trigger line"})

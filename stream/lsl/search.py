@@ -1,32 +1,30 @@
 """Finds and opens the streams that a listener lacks, beside the listening.
 
-LSL announces nothing: a new outlet is found only by asking, and what it sends before it is opened is lost. One look
-must last over half a second, because liblsl asks its `KnownPeers` only then. So while one is awaited, looks overlap.
+LSL announces nothing: a new outlet is found only by asking, and what it sends before it is opened is lost. So while a
+stream is awaited, the looks for it overlap.
 """
 
 import math
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from cogstream.stream import lsl
 from cogstream.stream.errors import InputError
-from cogstream.stream.lsl.inlets import Inlet, LostError, StreamInfo, inlets_for
-from cogstream.stream.lsl.markers import MarkerInlet
-from cogstream.stream.lsl.pacing import TICK
-from cogstream.stream.sources import Check, choose_eeg, choose_markers, trigger_channel
-
-_LOOK = 0.56  # seconds
-_OFTEN = 0.15  # from one look to the next. Each holds one of the 32 ports that outlets need too, so no more often
-_SELDOM = 2.0
-_AT_ONCE = 5
+from cogstream.stream.lsl.inlets import Inlet, StreamInfo, inlets_for
+from cogstream.stream.readers.columns import trigger_channel
+from cogstream.stream.readers.sources import Check, choose_eeg, choose_markers
 
 Look = Future[list[StreamInfo]]
+Opened = tuple[Inlet | None, list[Inlet]]  # an EEG stream, and outlets of the marker stream
+
+TICK = 0.1  # seconds: the longest that a listener blocks, and so the longest that a marker or a stop goes unseen
+_LOOK = 0.56  # seconds: liblsl asks its `KnownPeers` only after half a second
+_OFTEN = 0.15  # seconds between urgent looks. Each holds one of the 32 ports that outlets need too, so no more often
+_SELDOM = 2.0  # and between those for a task that may have been restarted
 
 
 @dataclass(frozen=True)
@@ -40,17 +38,6 @@ class Wanted:
     needs_markers: bool = True
 
 
-class Need(NamedTuple):
-    eeg: bool  # there is none, or it is silent
-    markers: bool  # a marker stream is of use, even if one is open: its task may have been restarted
-    urgent: bool
-
-
-class Found(NamedTuple):
-    eeg: Inlet | None = None
-    markers: Sequence[MarkerInlet] = ()
-
-
 def look_ahead() -> Look:
     """Start a look now, for a `Listener` that will be made later, such as once a model has loaded."""
     thread = ThreadPoolExecutor(1, "lsl-search")
@@ -60,47 +47,52 @@ def look_ahead() -> Look:
 
 
 class Search:
+    """Looks for streams on threads of its own.
+
+    Attributes
+    ----------
+    wanted : Wanted
+        It gets the streams' names once they are chosen: only those are taken again.
+    outlook : str
+        What the last look saw, as a sentence.
+    """
+
     def __init__(self, wanted: Wanted, first_look: Look | None = None) -> None:
-        self.wanted = wanted  # with the names of the streams once they are chosen: only those are taken again
-        self.outlook = ""  # what the last look saw, as a sentence
+        self.wanted, self.outlook = wanted, ""
         self._first_look = first_look
-        self._threads = ThreadPoolExecutor(_AT_ONCE, "lsl-search")
-        self._looks: list[Future[None]] = []
+        self._most_at_once = math.ceil(_LOOK / _OFTEN) + 1
+        self._threads = ThreadPoolExecutor(self._most_at_once, "lsl-search")
+        self._looks: deque[Future[None]] = deque()
         self._last_start = -math.inf
         self._closed = threading.Event()
-        self._need = Need(eeg=True, markers=False, urgent=True)
-        self._results: deque[Found | InputError] = deque()
+        self._for_eeg, self._for_markers = True, False
+        self._results: deque[Opened | InputError] = deque()
         self._choosing = threading.Lock()  # for the rest
-        self._in_sight: dict[str, Inlet] = {}
+        self._in_sight: list[Inlet] = []
         self._eeg: Inlet | None = None
         self._markers: list[Inlet] = []
 
-    def keep_looking(self, need: Need) -> None:
+    def keep_looking(self, for_eeg: bool, for_markers: bool, is_urgent: bool) -> None:
         """Start a look if one is due before the next call, which is to come within a `TICK`."""
-        self._need, now = need, time.monotonic()
-        start = max(now, self._last_start + (_OFTEN if need.urgent else _SELDOM))
-        if start > now + TICK or not (need.eeg or need.markers):
-            return
-        for look in [look for look in self._looks if look.done()]:
-            self._looks.remove(look)
-            look.result()  # a fault in it must not pass unseen
-        if len(self._looks) < _AT_ONCE:
+        self._for_eeg, self._for_markers, now = for_eeg, for_markers, time.monotonic()
+        start = max(now, self._last_start + (_OFTEN if is_urgent else _SELDOM))
+        while self._looks and self._looks[0].done():
+            self._looks.popleft().result()  # a fault in it must not pass unseen
+        if (for_eeg or for_markers) and start <= now + TICK and len(self._looks) < self._most_at_once:
             self._looks.append(self._threads.submit(self._look, start, self._first_look))
             self._last_start, self._first_look = start, None
 
-    def result(self) -> Found:
+    def result(self) -> Opened:
         """The next of what has been opened. Until there has been an EEG stream, a wrong or doubled one is an error."""
-        result = self._results.popleft() if self._results else Found()
+        result = self._results.popleft() if self._results else (None, [])
         if isinstance(result, InputError):
             raise result
         return result
 
     def close(self) -> None:
+        """Stop looking, and close what has been opened."""
         self._closed.set()
         self._threads.shutdown(wait=False, cancel_futures=True)
-        self._close_inlets()
-
-    def _close_inlets(self) -> None:
         for inlet in filter(None, (self._eeg, *self._markers)):
             inlet.close()
 
@@ -110,22 +102,17 @@ class Search:
         seen = earlier.result() if earlier else lsl.library().resolve_streams(_LOOK)
         with self._choosing:
             if not self._closed.is_set():
-                self._take_from(self._describe(seen))
+                known = {inlet.uid: inlet for inlet in (*self._in_sight, *self._markers) if not inlet.closed}
+                new = inlets_for(info for info in seen if info.uid() not in known)
+                self._in_sight = [known[info.uid()] for info in seen if info.uid() in known] + new
+                self._take_from(self._in_sight)
             if self._closed.is_set():  # meanwhile
-                self._close_inlets()
-
-    def _describe(self, seen: Sequence[StreamInfo]) -> list[Inlet]:
-        """An inlet for each stream. Only the new ones are asked for their descriptions."""
-        known = {inlet.uid: inlet for inlet in (*self._in_sight.values(), *self._markers) if not inlet.closed}
-        new = inlets_for(info for info in seen if info.uid() not in known)
-        inlets = [known[info.uid()] for info in seen if info.uid() in known] + new
-        self._in_sight = {inlet.uid: inlet for inlet in inlets}
-        return inlets
+                self.close()
 
     def _take_from(self, inlets: list[Inlet]) -> None:
         try:
-            eeg = self._choose_eeg(inlets) if self._need.eeg else None
-            markers = self._choose_markers(inlets, eeg or self._eeg) if self._need.markers else []
+            eeg = self._choose_eeg(inlets) if self._for_eeg else None
+            markers = self._choose_markers(inlets, eeg or self._eeg) if self._for_markers else []
         except InputError as error:
             self.outlook = str(error)
             if self._eeg is None:  # a session under way goes on
@@ -138,18 +125,16 @@ class Search:
             self.outlook = f"In sight: {'; '.join(sorted(str(inlet.source) for inlet in inlets)) or 'nothing'}."
 
     def _choose_eeg(self, inlets: list[Inlet]) -> Inlet | None:
-        """The EEG stream, unless it is the one that is open."""
+        """The EEG stream, unless it is the one that is open. A restarted app may not have closed its old outlet."""
         wanted, current = self.wanted, self._eeg
         if current:
-            inlets = [inlet for inlet in inlets if not any(_replaces(other, inlet) for other in (*inlets, current))]
-        sources = [inlet.source for inlet in inlets]
-        source = choose_eeg(sources, wanted.eeg, wanted.check, wanted.channels)
-        if source is None:
+            newest = {each.device: each.created for each in sorted((*inlets, current), key=lambda each: each.created)}
+            inlets = [inlet for inlet in inlets if inlet.created == newest[inlet.device]]
+        source = choose_eeg([inlet.source for inlet in inlets], wanted.eeg, wanted.check, wanted.channels)
+        chosen = next((inlet for inlet in inlets if inlet.source is source), None)
+        if chosen is None or (current and not current.closed and current.uid == chosen.uid):
             return None
-        chosen = inlets[sources.index(source)]
-        if current and not current.closed and current.uid == chosen.uid:
-            return None
-        header = source.header(wanted.channels)
+        header = chosen.source.header(wanted.channels)
         if wanted.check:
             wanted.check(header)
         return chosen
@@ -161,36 +146,27 @@ class Search:
         if eeg is None or (name and trigger_channel(eeg.source.header(self.wanted.channels), name) is not None):
             return []
         if self._markers:
-            host = self._markers[0].host
-            others = [inlet for inlet in inlets if inlet.host == host and inlet not in self._markers]
+            others = [inlet for inlet in inlets if inlet.host == self._markers[0].host and inlet not in self._markers]
             return [inlet for inlet in others if inlet.source.name == name and not inlet.source.says_eeg]
         distinct = dict.fromkeys((inlet.source, inlet.host) for inlet in inlets)
         source = choose_markers([source for source, _ in distinct], name, eeg.source.name)
         return [inlet for inlet in inlets if inlet.source == source]
 
-    def _open(self, eeg: Inlet | None, markers: list[Inlet]) -> Found:
+    def _open(self, eeg: Inlet | None, markers: list[Inlet]) -> Opened:
         """Subscribe to all before reading any clock, which takes a moment."""
-        outlets = []
+        opened = []
         for inlet in markers:
-            with suppress(LostError):
-                outlets.append(MarkerInlet(inlet))
+            with suppress(ConnectionError):
+                inlet.drain()
+                opened.append(inlet)
         if eeg:
-            try:
+            with suppress(ConnectionError):
                 eeg.open()
                 eeg.sync()
                 self._eeg, self.wanted = eeg, replace(self.wanted, eeg=eeg.source.name)
-            except LostError:
-                eeg = None
-        for outlet in outlets:
-            with suppress(LostError):  # a task may be over already, and its markers still count
-                outlet.inlet.sync()
-        if outlets:
-            self._markers += [outlet.inlet for outlet in outlets]
-            self.wanted = replace(self.wanted, markers=outlets[0].inlet.source.name)
-        return Found(eeg, outlets)
-
-
-def _replaces(new: Inlet, old: Inlet) -> bool:
-    """Whether `new` is a later outlet of the same device, whose app has not closed the `old` one."""
-    is_same = (new.source.name, new.host, new.source_id) == (old.source.name, old.host, old.source_id)
-    return is_same and new.created > old.created
+        for inlet in opened:
+            self._markers.append(inlet)
+            self.wanted = replace(self.wanted, markers=inlet.source.name)
+            with suppress(ConnectionError):  # a task may be over already, and its markers still count
+                inlet.sync()
+        return eeg if eeg is self._eeg else None, opened

@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from cogstream.stream.errors import InputError
+from cogstream.stream.readers.arrays import FROM_ARRAYS
 
 _multiarray, _numeric = (importlib.import_module(f"numpy._core.{name}") for name in ("multiarray", "numeric"))
 _ADMITTED: dict[tuple[str, str], Any] = {
@@ -25,10 +26,10 @@ _ADMITTED: dict[tuple[str, str], Any] = {
 
 class _ArraysOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        try:
-            return _ADMITTED[module.replace("numpy.core", "numpy._core"), name]
-        except KeyError:
-            raise pickle.UnpicklingError(f"it asks to run {module}.{name}, and only arrays are admitted") from None
+        key = module.replace("numpy.core", "numpy._core"), name
+        if key not in _ADMITTED:
+            raise pickle.UnpicklingError(f"it asks to run {module}.{name}, and only arrays are admitted")
+        return _ADMITTED[key]
 
 
 def load_dict(path: Path) -> dict[str, Any]:
@@ -39,11 +40,11 @@ def load_dict(path: Path) -> dict[str, Any]:
     except OSError:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
-        raise InputError(f"{path} is cut short or not a THINGS-EEG2 file: {error}.") from error
+        raise InputError(f"{path} is not a whole THINGS-EEG2 file: {error}.") from error
     if isinstance(content, np.ndarray) and content.shape == ():
         content = content.item()
     if not isinstance(content, dict):
-        raise InputError(f"{path} is not a THINGS-EEG2 file: it holds no dictionary of EEG and channel names.")
+        raise InputError(f"{path} is not a THINGS-EEG2 file: it holds no dictionary of EEG. {FROM_ARRAYS}")
     return content
 
 

@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from cogstream.stream import channels, columns
+from cogstream.stream import channels
 from cogstream.stream.errors import InputError
 from cogstream.stream.markers import parse
+from cogstream.stream.readers import columns
 from cogstream.stream.readers.arrays import back_to_back, continuous, events_at
 from cogstream.stream.readers.pickles import load_dict
-from cogstream.stream.readers.sessions import session_of
 from cogstream.stream.signal import Header, Recording
 from cogstream.stream.timing.triggers import Triggers
 
 _CAP = """Fp1 F3 F7 FT9 FC5 FC1 C3 T7 TP9 CP5 CP1 Pz P3 P7 O1 Oz O2 P4 P8 TP10 CP6 CP2 Cz C4 T8 FT10 FC6 FC2 F4 F8 Fp2
 AF7 AF3 AFz F1 F5 FT7 FC3 FCz C1 C5 TP7 CP3 P1 P5 PO7 PO3 POz PO4 PO8 P6 P2 CPz CP4 TP8 C6 C2 FC4 FT8 F6 F2 AF4 AF8"""
 CHANNELS = tuple(_CAP.split())
-CATCH = 99999
+CATCH = 99999  # the code of a catch trial in the official files
 N_TEST_IMAGES = 200
-_SOURCE_CATCH = "255"
+_SOURCE_CATCH = "255"  # and in the runs as the amplifier wrote them
 _INTERVAL = 0.2  # seconds from one image to the next
 
 _FORMS = (  # best first
@@ -59,15 +59,16 @@ def split_of(path: Path, highest: int) -> str:
 
 
 def image_id(number: int, split: str) -> str:
+    """The marker of an image, from its `number` within its `split`."""
     return f"train/{number}" if split == "train" else str(number)
 
 
-def as_source_run(path: Path, recording: Recording) -> Recording:
+def as_source_run(path: Path, session: str | None, recording: Recording) -> Recording:
     """`recording` with THINGS-EEG2's ids, if it is one of the runs as the amplifier wrote them.
 
     A lab's own study may share their names and their stock cap, so the pace of the images must be theirs too.
     """
-    is_named_so = "/ses-" in (session_of(path) or "") and re.search("train|test", path.name.lower())
+    is_named_so = "/ses-" in (session or "") and re.search("train|test", path.name.lower())
     intervals = np.diff([event.time for event in recording.events if parse(event.text).id.isdigit()])
     is_paced_so = len(intervals) > 0 and abs(np.median(intervals) - _INTERVAL) < 0.005
     if not (is_named_so and is_paced_so and set(CHANNELS) == set(recording.header.eeg_names)):
@@ -90,10 +91,9 @@ def read_arrays(path: Path, names: str | None) -> Recording:
     try:
         ch_names = channels.rename([str(name) for name in content["ch_names"]], names, str(path))
         read = _raw if "raw_eeg_data" in content else _preprocessed
-        recording = read(path, content, ch_names)
+        return replace(read(path, content, ch_names), things=True)
     except KeyError as error:
         raise InputError(f"{path} is not a THINGS-EEG2 file: it has no {error}.") from error
-    return replace(recording, things=True)
 
 
 def _raw(path: Path, content: dict[str, Any], ch_names: tuple[str, ...]) -> Recording:

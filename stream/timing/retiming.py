@@ -3,13 +3,17 @@
 A signal's `Header` says what has been done to its markers already, so retiming it again moves nothing twice.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from cogstream.stream import channels
 from cogstream.stream.errors import InputError
 from cogstream.stream.signal import Block, Event, Header
 from cogstream.stream.timing.onsets import Onsets
+
+HELD = "held"  # the problem of a marker that only repeats the one before: it is no new stimulus
+_REPEAT = 0.04  # seconds within which a marker is a repeat: two frames at 60 Hz, but not 20 stimuli a second
 
 
 @dataclass(frozen=True)
@@ -40,42 +44,49 @@ class Timing:
 
 
 class Retimer:
-    """Gives one signal's events the `timing`. `header` describes the blocks that come out."""
+    """Gives one signal's events the `timing`. A marker that is sent on every frame keeps only its first time.
 
-    def __init__(self, header: Header, timing: Timing, is_stimulus: Callable[[str], object]) -> None:
+    Attributes
+    ----------
+    header : Header
+        Describes the blocks that come out.
+    """
+
+    def __init__(self, header: Header, timing: Timing, is_stimulus: Callable[..., object]) -> None:
         timing = timing.otherwise(Timing.of(header))
         self.header = replace(header, delay_ms=timing.delay_ms)
-        self._applied, self._wanted = _in_samples(header.delay_ms, header), _in_samples(timing.delay_ms, header)
+        self._applied = round((header.delay_ms or 0) * header.sfreq / 1000)
+        self._wanted = round((timing.delay_ms or 0) * header.sfreq / 1000)
+        self._previous = Event(0, "", -math.inf)
         self._onsets: Onsets | None = None
         if timing.onsets and not _same_channel(timing.onsets, header.onsets):
             self._column = _column_of(timing.onsets, header)
             self._onsets = Onsets(header.sfreq, is_stimulus)
             name = header.ch_names[self._column]
-            auxiliary = tuple(each for each in header.ch_names if each == name or each in header.auxiliary)
-            self.header = replace(self.header, onsets=name, auxiliary=auxiliary)
+            self.header = replace(self.header.with_auxiliary({name: "it times the stimuli"}), onsets=name)
         if header.span and self._wanted != self._applied:
             raise InputError(f"{header.name} is already cut into epochs, so --delay cannot move them.")
 
     def push(self, block: Block) -> Block:
         """The same samples, with the events whose time is now known. With `onsets`, that takes up to 260 ms."""
-        if self._onsets:
-            undelayed = self._shifted(block.events, -self._applied)
-            events = self._shifted(self._onsets.push(block.samples[:, self._column], undelayed), self._wanted)
-        elif block.events:
-            events = self._shifted(block.events, self._wanted - self._applied)
-        else:
+        if not block.events and not self._onsets:
             return block
-        return Block(block.samples, events, block.gaps)
+        events = self._shifted(list(map(self._unless_repeated, block.events)), -self._applied)
+        if self._onsets:
+            events = self._onsets.push(block.samples[:, self._column], events)
+        return Block(block.samples, self._shifted(events, self._wanted), block.gaps)
 
     def finish(self) -> list[Event]:
         """The events that still wait, when the signal ends or stalls. Blocks may follow."""
-        return list(self._shifted(self._onsets.finish(), self._wanted)) if self._onsets else []
+        return self._shifted(self._onsets.finish(), self._wanted) if self._onsets else []
 
-    def _shifted(self, events: Sequence[Event], shift: int) -> Sequence[Event]:
-        if not shift:
-            return events
-        seconds = shift / self.header.sfreq
-        return [event._replace(sample=event.sample + shift, time=event.time + seconds) for event in events]
+    def _unless_repeated(self, event: Event) -> Event:
+        previous, self._previous = self._previous, event
+        is_repeat = event.text == previous.text and abs(event.time - previous.time) < _REPEAT
+        return event._replace(problem=HELD) if is_repeat and not event.problem and not self.header.span else event
+
+    def _shifted(self, events: list[Event], shift: int) -> list[Event]:
+        return [event.moved(shift, self.header.sfreq) for event in events] if shift else events
 
 
 def _same_channel(name: str, other: str | None) -> bool:
@@ -93,7 +104,3 @@ def _column_of(name: str, header: Header) -> int:
         f"{header.name} has no channel {name} to take the onsets from. Its channels include {likeliest}. "
         'Name one with --onsets CHANNEL, or give --onsets "" to keep the markers\' own times.'
     )
-
-
-def _in_samples(delay_ms: float | None, header: Header) -> int:
-    return round((delay_ms or 0) * header.sfreq / 1000)

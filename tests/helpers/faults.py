@@ -73,9 +73,12 @@ class Cutter:
         for event in block.events:
             drop = Drop(event.text, event.problem) if event.problem else self.epocher.mark(event.sample, event.text)
             self.outcomes.extend([drop] if drop else [])
-        for cut in self.epocher.push(block.samples[:, :2], block.gaps):
-            if isinstance(cut, Drop) or cut.final:
-                self.outcomes.append(cut if isinstance(cut, Drop) else (cut.trial, cut.samples[:, 0].copy()))
+        size = self.epocher.most_at_once
+        for start in range(0, max(len(block.samples), 1), size):
+            self.epocher.write(block.samples[start : start + size, :2], () if start else block.gaps)
+            for cut in self.epocher.cut(self.epocher.n_samples):
+                if isinstance(cut, Drop) or cut.final:
+                    self.outcomes.append(cut if isinstance(cut, Drop) else (cut.trial, cut.samples[:, 0].copy()))
 
     def finish(self):
         outcomes = self.outcomes + self.epocher.flush("stopped")
@@ -90,10 +93,12 @@ def check(schedule, outcomes, before, length):
     blur = schedule.sfreq * (0.05 + 3 * schedule.jitter) + schedule.chunk * bool(
         schedule.jitter or schedule.flat_stamps
     )
+    if schedule.chunk > 0.2 * schedule.sfreq and schedule.jitter:  # the loss lies between two bursts that are on time
+        blur += 3 * schedule.chunk
     for marker, outcome in outcomes.items():
         onset = int(marker[2:])
         if not isinstance(outcome, str):
-            assert np.allclose(np.diff(outcome), 1, atol=0.01), f"{marker} is not unbroken"
+            assert np.abs(np.diff(outcome) - 1).max() < 0.01, f"{marker} is not unbroken"
             assert abs(outcome[before] - onset) <= slack, f"{marker} was cut at {outcome[before]}"
             continue
         troubles = [(start - blur, stop + blur) for start, stop in schedule.broken()]

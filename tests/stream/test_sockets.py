@@ -3,14 +3,12 @@ import asyncio
 import os
 import shutil
 import signal
-import subprocess
 import threading
 import time
 from contextlib import ExitStack, closing
 
 import pytest
 import zmq
-from live import COGSTREAM
 from wire import ANY_PORT, answer, eventually, status
 
 from cogstream.stream import subscribe
@@ -73,15 +71,12 @@ def test_an_address_in_use_and_a_missing_key_are_named(keys):
 
 
 def test_keys_are_private_and_never_overwritten(tmp_path):
-    def run():
-        return subprocess.run([*COGSTREAM, "keys", tmp_path], capture_output=True, text=True, check=False)
-
-    assert run().returncode == 0
+    make_keys(tmp_path)
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     assert len(before) == 4
     assert os.name == "nt" or all(file.stat().st_mode & 0o077 == 0 for file in before)
-    again = run()
-    assert (again.returncode, "already holds keys" in again.stderr) == (2, True)
+    with pytest.raises(InputError, match="already holds keys"):
+        make_keys(tmp_path)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
@@ -138,3 +133,20 @@ def test_ctrl_c_ends_a_wait_that_no_signal_interrupts(request):
         started = time.monotonic()
         next(subscribe(publisher.endpoint, timeout=60))
     assert time.monotonic() - started < 30
+
+
+def test_a_topic_is_wanted_only_while_a_subscriber_names_it():
+    with publishing(ANY_PORT) as publisher, connect(zmq.SUB, publisher.endpoint) as everything:
+        everything.subscribe("")
+        eventually(lambda: publisher.publish(status()) and everything.poll(10))
+        assert not publisher.wants("trace")
+        with connect(zmq.SUB, publisher.endpoint) as staying:
+            staying.subscribe("trace")
+            eventually(lambda: publisher.wants("trace"))
+            with connect(zmq.SUB, publisher.endpoint) as leaving:
+                leaving.subscribe("trace")
+                leaving.subscribe("image")
+                eventually(lambda: publisher.wants("image"))
+            eventually(lambda: not publisher.wants("image"))
+            assert publisher.wants("trace")
+        eventually(lambda: not publisher.wants("trace"))

@@ -1,3 +1,5 @@
+"""`cogstream doctor`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -27,21 +29,20 @@ def doctor(
     from cogstream.decoder.model import Model
     from cogstream.stream.lsl.search import Wanted
     from cogstream.stream.readers import read_recordings
-    from cogstream.tools.doctor.machine import check_machine
-    from cogstream.tools.doctor.recordings import Expected, check_markers, check_signal
-    from cogstream.tools.doctor.streams import check_streams
+    from cogstream.tools.doctor.machine import check_gpus, check_liblsl, check_weights, has_gpu
+    from cogstream.tools.doctor.signals import Expected, check_markers, check_signal, check_streams
 
     paths = list(files or [])
     model = Model.load(paths.pop(0)) if paths and _is_model(paths[0]) else None
     expected = Expected.of(model, events, onsets)
     findings = []
-    for recording in read_recordings(paths, "test", channels, eeg=eeg, markers=markers) if paths else ():
+    for recording in read_recordings(paths, "test", channels, eeg=eeg, markers=markers, events=expected.events):
         findings += [*check_signal(recording, expected), *check_markers(recording, expected)]
     if not paths:
-        findings += check_machine()
-        has_liblsl = findings[0].level == "ok"
-        if has_liblsl:
+        liblsl = check_liblsl()
+        if liblsl.level == "ok":
             findings += check_streams(Wanted(eeg, markers, channels=channels), expected, seconds)
+        findings += [liblsl, *check_weights(has_gpu()), *check_gpus()]
     print(json.dumps([finding._asdict() for finding in findings]) if as_json else "\n".join(map(str, findings)))
     if any(finding.level == "problem" for finding in findings):
         raise Exit(1)

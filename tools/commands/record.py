@@ -1,3 +1,5 @@
+"""`cogstream record`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +23,7 @@ def record(
     ] = None,
 ) -> None:
     """Record a live LSL stream and its markers. It needs no model."""
+    from cogstream.stream.lsl.listener import Listener
     from cogstream.stream.lsl.search import Wanted
     from cogstream.stream.markers import StimulusFilter
     from cogstream.stream.timing.retiming import Timing
@@ -29,5 +32,5 @@ def record(
 
     take = recording.Take(file, Timing(delay, onsets), StimulusFilter(events))
     with stop_signals() as stop:
-        recording.record(stop, take, Wanted(eeg, markers, channels=channels), seconds)
+        recording.record(stop, take, Listener(Wanted(eeg, markers, channels=channels)), seconds)
     print(take)

@@ -1,3 +1,5 @@
+"""`cogstream replay`."""
+
 import itertools
 from contextlib import suppress
 from typing import Annotated

@@ -6,11 +6,14 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
+import torch
+
 from cogstream.decoder.pictures.settings import GENERATOR_GB, PictureSettings
+from cogstream.decoder.runtime.device import cuda_devices, find_problem, free_memory
 from cogstream.decoder.runtime.weights import size_of, size_text
 from cogstream.stream import lsl
 from cogstream.stream.errors import InputError
-from cogstream.tools.doctor.findings import Finding
+from cogstream.tools.doctor import Finding
 from cogstream.tools.fetching import DEMO_BACKBONE, Needs, demo_embedding
 
 CUDA_BUILD = (
@@ -20,24 +23,21 @@ CUDA_BUILD = (
 )
 
 
-def check_machine() -> Iterator[Finding]:
-    """The finding on liblsl comes first."""
-    from cogstream.decoder.runtime.device import cuda_devices, find_problem
-
+def check_liblsl() -> Finding:
+    """Whether LSL's library loads."""
     try:
-        major, minor = divmod(lsl.library().library_version(), 100)
-        yield Finding("ok", "liblsl", f"version {major}.{minor}")
+        return Finding("ok", "liblsl", "version {}.{}".format(*divmod(lsl.library().library_version(), 100)))
     except InputError as error:
-        yield Finding("problem", "liblsl", "not found", str(error))
-    yield from check_gpus()
-    yield from check_weights(on_gpu=any(find_problem(device) is None for device in cuda_devices()))
+        return Finding("problem", "liblsl", "not found", str(error))
+
+
+def has_gpu() -> bool:
+    """Whether some CUDA device works."""
+    return any(find_problem(device) is None for device in cuda_devices())
 
 
 def check_gpus() -> Iterator[Finding]:
-    import torch
-
-    from cogstream.decoder.runtime.device import cuda_devices, find_problem, free_memory
-
+    """Whether each card works and has room for pictures, or why there is none."""
     if not cuda_devices():
         yield _without_cuda()
     for device in cuda_devices():
@@ -45,9 +45,7 @@ def check_gpus() -> Iterator[Finding]:
         if problem := find_problem(device, needs_gb=0):
             fix = "Close the programs that `nvidia-smi` lists." if "memory" in problem else CUDA_BUILD
             yield Finding("problem", "CUDA", f"{name}: {problem}", fix)
-            continue
-        free = free_memory(device)
-        if free < GENERATOR_GB:
+        elif (free := free_memory(device)) < GENERATOR_GB:
             fix = f"Pictures need {GENERATOR_GB:g} GB. Close other programs, or use `cogstream render` elsewhere."
             yield Finding("note", "CUDA", f"{name}, {free:.1f} GB free", fix)
         else:
@@ -75,8 +73,6 @@ def check_weights(on_gpu: bool) -> Iterator[Finding]:
 
 
 def _without_cuda() -> Finding:
-    import torch
-
     if cards := _nvidia_cards():
         why = "finds no driver that is new enough" if torch.version.cuda else "is a build for the CPU alone"
         return Finding("problem", "CUDA", f"{cards} is here, but torch {torch.__version__} {why}", CUDA_BUILD)

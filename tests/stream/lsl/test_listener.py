@@ -105,19 +105,32 @@ def test_mne_lsl_reads_a_replay(simulated):
     thread.join()
 
 
-def test_a_trigger_line_that_is_typed_as_eeg_is_suggested_and_read_when_named():
+def test_a_trigger_line_that_is_typed_as_eeg_is_read_when_named():
     name, events = stream_name(), []
-    eeg, listeners = amplifier(name, ["Oz", "Cz", "Port"]), [Listener(Wanted(name)), Listener(Wanted(name, "Port"))]
+    eeg, listener = amplifier(name, ["Oz", "Cz", "Port"]), Listener(Wanted(name, "Port"))
     samples = np.random.default_rng(0).normal(0, 10, (750, 3))
     samples[:, 2] = 0
     samples[200:205, 2], samples[400:405, 2] = 17, 3
-    for listener in listeners:
-        listen(listener, lambda _: None, lambda: listener.header)  # noqa: B023
+    listen(listener, lambda _: None, lambda: listener.header)
     eeg.push_chunk(samples)
-    unnamed, named = listeners
-    listen(unnamed, lambda _: None, lambda: unnamed.aligner.received == 750)
-    assert unnamed._likely_line == "Port"
-    listen(named, lambda block: events.extend(block.events), lambda: len(events) == 2)
+    listen(listener, lambda block: events.extend(block.events), lambda: len(events) == 2)
     assert [(event.sample, event.text) for event in events] == [(200, "17"), (400, "3")]
-    for listener in listeners:
-        list(listener.close())
+    list(listener.close())
+
+
+def test_half_second_bursts_lose_no_trial_but_those_of_a_real_loss():
+    schedule = Schedule(seconds=40, chunk=120, jitter=0.06, flat_stamps=True, losses=[(20, 0.12)])
+    name, cutter = stream_name(), Cutter(schedule.sfreq)
+    eeg, markers, listener = amplifier(name, ["SampleCounter", "Oz"]), presenter(name), Listener(Wanted(name))
+    listen(listener, cutter.take, lambda: listener.aligner)
+    n_sent = 0
+    for _, content, stamps in schedule.arrivals():
+        if isinstance(content, str):
+            markers.push_sample([content], stamps)
+        else:
+            eeg.push_chunk(content, stamps.tolist())
+            n_sent += len(content)
+            listen(listener, cutter.take, lambda: listener.aligner.received == n_sent)  # noqa: B023
+    listen(listener, cutter.take, lambda: len(cutter.outcomes) == len(schedule.onsets()))
+    list(listener.close())
+    check(schedule, *cutter.finish())

@@ -50,10 +50,12 @@ def test_other_channels_and_notes_arrive_as_they_are():
     assert [event[:2] for block in blocks for event in block.events] == [event[:2] for event in recording.events]
 
 
-def test_record_stores_the_edges_times_and_says_so(tmp_path):
+def test_record_stores_the_edges_times_and_says_so(tmp_path, caplog):
     name = replaying(lab_recording())
+    caplog.set_level("INFO", "cogstream")
     invoke("record", tmp_path / "run.vhdr", "--eeg", name, "--onsets", "light", "--delay", 8, "--seconds", 5.5)
     (recording,) = read_recordings(tmp_path / "run.vhdr")
+    assert caplog.text.count("Recording") == 1
     assert (recording.header.onsets, recording.header.delay_ms) == ("Light", 8)
     assert [event.sample for event in recording.events] == [onset + 2 for onset in ONSETS]
 

@@ -33,6 +33,7 @@ def study(root, lines, table=f"{STEM}_events.tsv", extra=None):
         [HEADER, '1.5\t0\t"1\t1', *rows()[1:]],
         ['"onset"\t"trial_type"', *rows('{onset}\t"{code}"')],
         ["\ufeff Onset \tTRIAL_TYPE\r", *rows(" {onset}\t {code} \r"), "\t\r", ""],
+        [HEADER, *(row.replace(".", ",") for row in rows())],
     ],
     ids=[
         "no types",
@@ -44,6 +45,7 @@ def study(root, lines, table=f"{STEM}_events.tsv", extra=None):
         "stray quote",
         "quoted",
         "spreadsheet",
+        "decimal commas",
     ],
 )
 def test_the_same_events_in_another_table(lines, tmp_path):
@@ -56,7 +58,7 @@ def test_types_that_are_classes_win_over_values_and_a_lone_one_keeps_both(tmp_pa
     assert trials(read(study(tmp_path, two[:3]))) == [(100, "face/11"), (200, "face/12")]
 
 
-@pytest.mark.parametrize("onset", ["inf", "-inf", "1e300", "1,5", "soon"])
+@pytest.mark.parametrize("onset", ["inf", "-inf", "1e300", "soon"])
 def test_an_onset_that_is_no_number_is_refused_with_its_line(onset, tmp_path):
     with pytest.raises(InputError, match=f"Line 3 of .*events.tsv has the onset '{onset}'"):
         read(study(tmp_path, [HEADER, rows()[0], f"{onset}\t0\t1\t1"]))
@@ -75,9 +77,10 @@ def test_the_nearest_table_that_applies_is_inherited(tmp_path):
     assert trials(read(path)) == [(100, "nearer")]
 
 
-def test_the_sidecars_give_types_bad_channels_filters_and_the_reference(tmp_path):
+@pytest.mark.parametrize("cutoff", ["0.5", "0,5"])
+def test_the_sidecars_give_types_bad_channels_filters_and_the_reference(cutoff, tmp_path):
     path = study(tmp_path, [HEADER, *rows()], extra={"Ch5": MICROVOLTS[:, 0]})
-    described = [f"{name}\tEEG\t{'bad' if name == 'Fz' else 'good'}\t0.5\t40\t50" for name in NAMES]
+    described = [f"{name}\tEEG\t{'bad' if name == 'Fz' else 'good'}\t{cutoff}\t40\t50" for name in NAMES]
     lines = ["name\ttype\tstatus\tlow_cutoff\thigh_cutoff\tnotch", "Ch5\tMISC\tgood\tn/a\tn/a\tn/a", *described]
     (tmp_path / f"{STEM}_channels.tsv").write_text("\n".join(lines))
     (tmp_path / "task-faces_eeg.json").write_text('{"EEGReference": "Cz"}')

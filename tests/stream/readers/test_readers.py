@@ -2,7 +2,9 @@ import os
 import pickle
 import shutil
 from collections import Counter
+from pathlib import Path
 
+import mne
 import numpy as np
 import pytest
 from labs import MICROVOLTS, write_brainvision
@@ -11,7 +13,7 @@ from things import mne_epochs
 from cogstream.stream.errors import InputError
 from cogstream.stream.markers import StimulusFilter
 from cogstream.stream.readers import read_recordings
-from cogstream.stream.readers.bids_events import read_table
+from cogstream.stream.readers.bids import read_events, session_of
 from cogstream.stream.readers.things import CHANNELS
 
 
@@ -88,10 +90,10 @@ def test_xdf_markers_come_from_the_marker_stream_and_not_the_pings(data):
 
 
 def test_bids_tables_give_the_image_and_not_the_two_digit_value(data):
-    training, is_things = read_table(data / "things-eeg2/sub-01_ses-01_task-train_run-01_events.tsv")
-    test, _ = read_table(data / "things-eeg2/sub-01_ses-01_task-test_events.tsv")
+    training, is_things = read_events(data / "things-eeg2/sub-01_ses-01_task-train_run-01_events.tsv")
+    test, _ = read_events(data / "things-eeg2/sub-01_ses-01_task-test_events.tsv")
     assert is_things and training[0][::2] == (11.446, "train/11742") and test[0][::2] == (21.644, "154")
-    assert sum(event.text == "99999" for event in training) == 18
+    assert sum(text == "99999" for *_, text in training) == 18
 
 
 def test_brainvision_training_markers_are_never_taken_for_images(tmp_path):
@@ -113,3 +115,46 @@ def test_an_epochs_file_is_laid_back_to_back(simulated, tmp_path):
     recording = read(path)
     assert recording.header.span == (50, 201) and stimuli(recording) == list(map(str, epochs.events[:, 2]))
     np.testing.assert_allclose(recording.read(251, 502).T, epochs.get_data()[1])
+
+
+@pytest.fixture
+def raw():
+    samples = np.random.default_rng(0).normal(0, 1e-5, (2, 1000))
+    raw = mne.io.RawArray(samples, mne.create_info(["O1", "O2"], 100, "eeg"), first_samp=700, verbose="error")
+    return raw.set_annotations(mne.Annotations([1, 3, 5, 7], 0, ["face", "house", "house", "face"]))
+
+
+def test_a_raw_reads_as_its_file_does(raw, tmp_path):
+    raw.save(path := tmp_path / "a_raw.fif", fmt="double", verbose="error")
+    from_object, from_file = read_recordings([raw, path])
+    assert [event[:2] for event in from_object.events] == [(100, "face"), (300, "house"), (500, "house"), (700, "face")]
+    assert from_object.events == from_file.events
+    np.testing.assert_array_equal(from_object.read(0, 1000), from_file.read(0, 1000))
+
+
+def test_epochs_come_in_the_order_in_which_they_were_recorded(raw):
+    epochs = mne.Epochs(raw, tmin=0, tmax=0.49, baseline=None, verbose="error")
+    (recording,) = read_recordings(epochs[[0, 3, 1, 2]])
+    assert [event.text for event in recording.events] == ["face", "house", "house", "face"]
+    np.testing.assert_array_equal(recording.read(50, 100).T, raw.get_data(start=300, stop=350))
+
+
+@pytest.mark.parametrize("given", [None, 3, np.zeros((2, 100)), [np.zeros((2, 100))], {"a.fif": 1}, [["a.fif"]], b"a"])
+def test_anything_else_is_refused_with_the_fix(given):
+    with pytest.raises(InputError, match="RawArray"):
+        list(read_recordings(given))
+
+
+@pytest.mark.parametrize(
+    ("path", "session"),
+    [
+        ("/study/sub-01/ses-02/eeg/run.edf", "sub-01/ses-02"),
+        ("/study/sub-01/ses-02/run1_raw.fif.gz", "sub-01/ses-02"),
+        ("/study/sub-01/eeg/sub-01_task-faces_eeg.vhdr", "sub-01"),
+        ("/downloads/sub-P7_ses-pre_task-faces_eeg.xdf", "sub-P7/ses-pre"),
+        ("/study/anna/ses-01/run.edf", "anna/ses-01"),
+        ("/study/classes-1/run.edf", None),
+    ],
+)
+def test_the_session_is_found_in_names_and_folders(path, session):
+    assert session_of(Path(path)) == session

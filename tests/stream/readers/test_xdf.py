@@ -119,3 +119,10 @@ def test_the_real_photodiode_file_keeps_its_electrodes_and_has_six_flashes(data)
     recording = read(data / "xdf/photodiode.xdf", markers="Diode")
     assert recording.header.eeg_names == tuple(f"ExG{k}" for k in range(1, 65))
     assert [code for _, code in trials(recording)] == ["1"] * 6
+
+
+@pytest.mark.parametrize("hours", [-3, 3])
+def test_clocks_that_are_hours_apart_are_named_with_the_offset(hours, path, caplog):
+    recording = read(write_xdf(path, amplifier(), task(stamps=BOOT + TIMES + 3600 * hours)))
+    assert {event.problem for event in recording.events} == {"clock"}
+    assert f"{'10802 s after' if hours > 0 else '10798 s before'} the EEG" in caplog.text

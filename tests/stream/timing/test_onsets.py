@@ -180,3 +180,18 @@ def test_a_channel_of_real_eeg_is_not_taken_for_a_sensor(data):
     line, header = recording.read(0, recording.n_samples)[:, 0], replace(HEADER, sfreq=128.0)
     events = retimed(line, marked(range(500, len(line) - 500, 100)), header)
     assert np.mean([event.problem == "no-onset" for event in events]) > 0.97
+
+
+@pytest.mark.parametrize(("every", "lag"), [(0.1, 54), (0.2, 105)])
+@pytest.mark.parametrize(("other", "places"), [("catch", [0, 7]), ("99999", [1]), ("rt", [7, 12]), (None, [7])])
+def test_the_flash_of_another_marker_is_not_taken_on_a_display_that_lags(every, lag, other, places):
+    onsets, lit = flashes(on=every / 2, every=every)
+    events = [event._replace(text=other) if k in places else event for k, event in enumerate(marked(onsets - lag))]
+    found = retimed(noisy(lit), [event for event in events if event.text])
+    assert placed([event for event in found if event.text != other]) == list(np.delete(onsets, places))
+
+
+def test_a_declared_candidate_is_moved_whatever_it_is_called():
+    onsets, lit = flashes(count=3)
+    events = [event._replace(text="stop") for event in marked(onsets - 30)]
+    assert placed(retimed(lit, [Event(5, "cogstream/candidates/go+stop", 0), *events])) == [5, *onsets]

@@ -42,6 +42,8 @@ LINES = {
     "the epoch bit later": line() | (np.arange(3000) // 100 == 9) << 16,
     "the battery bit toggling": line() | 1 << 20 | (np.arange(3000) // 333 % 2) << 22,
     "held until the next": held(),
+    "held under lines that float high": held() | 0xFF00 | 1 << 20,
+    "held under some that do": held() | 0xF000,
     "edges in two steps": in_two_steps(),
     "with lost samples": np.where(np.arange(3000) % 130 == 100, np.nan, line(100)),
 }
@@ -79,3 +81,21 @@ def test_codes_between_zeros_keep_all_their_bits(codes):
     values = np.zeros(10 * len(codes) + 10)
     values[5::10][: len(codes)] = codes
     assert pulses(values, sfreq=1000) == [(5 + 10 * k, str(code)) for k, code in enumerate(codes)]
+
+
+@pytest.mark.parametrize("idle", [0, -1, 255, -8191999, 65280])
+@pytest.mark.parametrize("size", [1, 7, 100])
+def test_trigger_pulses_whatever_the_idle_value_and_the_chunks(idle, size):
+    values = np.full(200, float(idle))
+    base = idle if abs(idle) > 255 else 0
+    values[105:112], values[112:115], values[150] = base + 17, base + 3, base + 17
+    triggers = Triggers(100)
+    assert not triggers.push(values[:100])
+    found = [(at + k, code) for at in range(100, 200, size) for k, code in triggers.push(values[at : at + size])]
+    assert found == [(105, "17"), (112, "3"), (150, "17")]
+
+
+@pytest.mark.parametrize("size", [1, 7, None])
+def test_a_line_that_opens_with_a_code_keeps_it(size):
+    first = TRIALS[0][0]
+    assert pulses(line(5)[first:], size) == [(sample - first, code) for sample, code in TRIALS]

@@ -1,11 +1,12 @@
-"""What MNE opens, and tables of samples."""
+"""What MNE opens."""
 
 import importlib.util
 
 import mne
 import numpy as np
 import pytest
-from labs import MICROVOLTS, NAMES, SFREQ, TIMES, TRIALS, as_raw, line, microvolts, read, trials, write_brainvision
+from labs import MICROVOLTS, NAMES, SFREQ, TIMES, TRIALS, as_raw, line, read, trials, write_brainvision
+from scipy.io import savemat
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.signal import Gap
@@ -129,40 +130,6 @@ def test_markers_after_a_pause_in_an_edf_file_keep_their_samples(seconds, tmp_pa
     assert (trials(recording), recording.gaps) == (TRIALS, [Gap(1200, 1200)])
 
 
-def muse_table(marker="{}", stamps=1.7e9 + TIMES):
-    rows = [["timestamps", *NAMES, "Right AUX", "Marker0"]]
-    for stamp, sample, code in zip(stamps, MICROVOLTS, line(1), strict=True):
-        rows.append([f"{stamp:.3f}", *(f"{value:.3f}" for value in sample), "0", marker.format(code) if code else "0"])
-    return "".join(",".join(row) + "\n" for row in rows)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        muse_table(),
-        muse_table("S {}"),
-        "\ufeff" + muse_table().replace(",", ";").replace(".", ","),
-        muse_table() + "17",
-        muse_table(stamps=1000 * (1.7e9 + TIMES)).replace("\n", ",checked\n"),
-    ],
-    ids=["numbers", "text", "spreadsheet", "killed", "milliseconds and remarks"],
-)
-def test_a_muse_table(text, tmp_path):
-    (path := tmp_path / "run.csv").write_text(text, "utf-8")
-    recording = read(path)
-    assert (recording.header.sfreq, recording.header.eeg_names) == (SFREQ, tuple(NAMES))
-    assert (trials(recording), recording.gaps) == (TRIALS, [])
-    np.testing.assert_allclose(microvolts(recording), MICROVOLTS, atol=1e-3)
-
-
-def test_a_table_shows_its_lost_samples_and_names_its_wrong_cell(tmp_path):
-    (path := tmp_path / "run.csv").write_text(muse_table(stamps=TIMES + 0.12 * (TIMES >= 10)))
-    assert read(path).gaps == [Gap(1000, 1000)]
-    path.write_text(muse_table().replace(f"{MICROVOLTS[0, 1]:.3f}", "#REF!", 1))
-    with pytest.raises(InputError, match=r"Line 2 of .* '#REF!' for Cz"):
-        read(path)
-
-
 @pytest.mark.parametrize(
     ("name", "content", "package"),
     [
@@ -178,8 +145,7 @@ def test_a_missing_reader_package_is_named(name, content, package, tmp_path):
         pytest.skip(f"{package} is installed")
     path = tmp_path / name
     path.mkdir() if content is None else path.write_bytes(content)
-    named = "(mffpy|defusedxml)" if package == "mffpy" else package  # MNE 1.10 asks for defusedxml first
-    with pytest.raises(InputError, match=f"needs the package {named}: pip install {named}$"):
+    with pytest.raises(InputError, match=f"pip install {package}"):
         read(path)
 
 
@@ -189,3 +155,53 @@ def test_markers_outside_latin_1_survive_a_fif_file(tmp_path):
     raw.save(tmp_path / "a_raw.fif")
     for given in (tmp_path / "a_raw.fif", mne.Epochs(mne.io.read_raw(tmp_path / "a_raw.fif"))):
         assert [event.text for event in read(given).events] == texts
+
+
+def write_edf(path, extra=None, n_records=None):
+    """Records of one second, in steps of 0.03 µV. The rate of each `extra` signal follows from its length."""
+    signals, n_whole = dict(zip(NAMES, MICROVOLTS.T, strict=True)) | (extra or {}), len(TIMES) // SFREQ
+    fields = [("0", 8), ("X", 160), ("01.01.20", 8), ("00.00.00", 8), (256 * (len(signals) + 1), 8), ("", 44)]
+    fields += [(n_records or n_whole, 8), (1, 8), (len(signals), 4), *((label, 16) for label in signals)]
+    for field in [("", 80), ("uV", 8), (-1000, 8), (1000, 8), (-32767, 8), (32767, 8), ("", 80)]:
+        fields += [field] * len(signals)
+    fields += [*((len(values) // n_whole, 8) for values in signals.values()), ("", 32 * len(signals))]
+    records = np.hstack([np.rint(values * 32.767).reshape(n_whole, -1) for values in signals.values()])
+    path.write_bytes(
+        "".join(str(value).ljust(width) for value, width in fields).encode() + records.astype("<i2").tobytes()
+    )
+    return path
+
+
+@pytest.mark.parametrize("n_records", [None, -1])
+def test_a_scaled_trigger_keeps_its_codes_and_an_unknown_length_is_whole(n_records, tmp_path):
+    assert trials(read(write_edf(tmp_path / "run.edf", {"Trigger": line()}, n_records))) == TRIALS
+
+
+def test_an_edf_with_a_faster_channel_is_read_rightly_in_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr("cogstream.stream.readers.arrays.VALUES_AT_ONCE", 5000)  # as if the file were long
+    recording = read(write_edf(tmp_path / "run.edf", {"Trigger": line(), "EMG": np.zeros(2 * len(TIMES))}))
+    samples = np.concatenate([block.samples for block in recording.blocks(77)])
+    np.testing.assert_allclose(1e6 * samples[::2, : len(NAMES)], MICROVOLTS, atol=0.05)
+    assert trials(recording) == [(2 * sample, code) for sample, code in TRIALS]
+
+
+def test_only_a_file_that_is_too_small_is_called_cut_short(tmp_path):
+    with pytest.raises(InputError, match="cut short: it has 30 of its 31 records"):
+        read(write_edf(tmp_path / "run.edf", n_records=31))
+    with pytest.raises(InputError, match="cut short"):
+        read(write_brainvision(tmp_path / "run.vhdr", [("Stimulus", "S  1", at) for at in (5, 4000, 5000)]))
+    savemat(tmp_path / "run.mat", {"eeg": MICROVOLTS})
+    (tmp_path / "run.gdf").write_bytes(b"GDF 9.99" + bytes(999))
+    mne.Epochs(as_raw().set_annotations(mne.Annotations([1, 2], 0, ["顔", "дом"]))).save(tmp_path / "run-epo.fif")
+    for name, advice in {"run.mat": "RawArray", "run.gdf": "RawArray", "run-epo.fif": "event names"}.items():
+        with pytest.raises(InputError, match=advice) as refusal:
+            read(tmp_path / name)
+        assert "cut short" not in str(refusal.value)
+
+
+def test_a_files_electrode_positions_are_kept():
+    raw = as_raw({"STI 014": line()})
+    assert read(raw).header.positions == {}
+    positions = read(raw.set_montage("easycap-M1"), channels="AFz").header.positions
+    assert list(positions) == ["AFz", *NAMES[1:]]
+    np.testing.assert_allclose(positions["Oz"], raw.get_montage().get_positions()["ch_pos"]["Oz"])

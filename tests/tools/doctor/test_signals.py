@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from labs import BOOT, TIMES, amplifier, read, task, write_xdf
 from live import invoke, stream_name
 
 from cogstream.decoder.model import Model
@@ -14,8 +15,7 @@ from cogstream.stream.lsl.replay import replay
 from cogstream.stream.lsl.search import Wanted
 from cogstream.stream.readers import read_recordings
 from cogstream.stream.signal import Event, Header, Recording
-from cogstream.tools.doctor.recordings import Expected, check_markers, check_signal
-from cogstream.tools.doctor.streams import check_streams
+from cogstream.tools.doctor.signals import Expected, check_markers, check_signal, check_streams
 
 
 def by_subject(findings):
@@ -73,3 +73,31 @@ def test_the_lag_of_a_real_display(data):
     found = {finding["subject"]: finding for finding in json.loads(invoke("doctor", file, *options))}
     lag, jitter = map(float, re.findall(r"([\d.]+) ms", found["lag"]["seen"]))
     assert found["onsets"]["seen"].startswith("6 of 6") and 72 <= lag <= 73 and jitter < 1
+
+
+def on_file(path, *streams):
+    recording, expected = read(write_xdf(path / "run.xdf", *streams)), Expected.of(None, None, None)
+    return by_subject([*check_signal(recording, expected), *check_markers(recording, expected)])
+
+
+def test_a_file_gets_its_true_rate_and_the_cable_is_not_blamed(tmp_path):
+    found = on_file(tmp_path, amplifier(stamps=BOOT + 1.25 * TIMES), task())
+    assert found["rate"].level == "problem" and found["rate"].seen.startswith("80.00 Hz") and "gaps" not in found
+
+
+def test_bursts_and_clocks_that_are_hours_apart_are_named(tmp_path):
+    bursts = np.arange(len(TIMES)) // 50
+    stamps = BOOT + bursts / 2 + np.random.default_rng(0).uniform(0, 0.06, 60)[bursts]
+    found = on_file(tmp_path, amplifier(stamps=stamps), task(stamps=BOOT + 9000 + TIMES))
+    assert [found[subject].level for subject in ("rate", "gaps", "jitter", "clocks")] == ["ok", "ok", "note", "problem"]
+    assert "500 ms" in found["jitter"].seen
+
+
+def test_a_railed_electrode_with_rows_of_zeros_is_named(tmp_path):
+    railed = np.where(np.arange(len(TIMES)) % 500 == 400, 0, -187_500)
+    found = on_file(tmp_path, amplifier({"CH5": railed}), task())
+    assert re.fullmatch("CH5 is (flat|railed)", found["electrodes"].seen) and "not EEG" not in found
+
+
+def test_light_that_comes_before_its_marker_is_a_problem():
+    assert by_subject(check_markers(lab([-60] * 20), Expected.of(None, None, "Light")))["lag"].level == "problem"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from labs import MICROVOLTS, NAMES, SFREQ, TIMES, line
 
-from cogstream.stream import columns
+from cogstream.stream.readers import columns
 from cogstream.stream.signal import Header
 
 RNG = np.random.default_rng(1)
@@ -13,10 +13,15 @@ def labelled(names):
     return columns.by_label(Header("amp", tuple(names), SFREQ), [""] * len(names))
 
 
+def by_content(samples, name="Ch5"):
+    header = Header("amp", (*NAMES, name), SFREQ)
+    return columns.by_content(header, dict(zip(header.ch_names, samples.T, strict=True)))
+
+
 def judged(values, name="Ch5", unit=1.0):
     """From the first seconds only, as for a live stream."""
-    samples = np.column_stack([MICROVOLTS, values])[: round(columns.SECONDS * SFREQ)]
-    return columns.by_content(Header("amp", (*NAMES, name), SFREQ), samples * unit)
+    samples = np.column_stack([MICROVOLTS, values])[: 2 * SFREQ]
+    return by_content(samples * unit, name)
 
 
 def test_names_that_are_no_electrodes():
@@ -61,8 +66,10 @@ def test_counters_clocks_and_trigger_lines_are_known_by_their_content(values, co
         3e4 * np.exp(-TIMES / 3) + MICROVOLTS[:, 0],
         np.where(TIMES < 1.8, 0, MICROVOLTS[:, 0]),
         np.clip(500 * np.sin(TIMES), -100, 100) + np.where(TIMES < 0.2, MICROVOLTS[:, 0], 0),
+        np.where(COUNT % 90 == 50, 0, -187_500),
+        np.where(COUNT % 90 == 50, COUNT, 187_500),
     ],
-    ids=["dead", "absent", "coarse", "each sample twice", "settling", "late to start", "railing"],
+    ids=["dead", "absent", "coarse", "each sample twice", "settling", "late to start", "railing", "zeros", "glitches"],
 )
 def test_a_poor_electrode_is_still_an_electrode(values):
     assert judged(values).left_out == {}
@@ -75,7 +82,7 @@ def test_a_poor_electrode_is_still_an_electrode(values):
 )
 def test_only_square_pulses_in_noise_are_a_sensors(shape, is_eeg):
     values = 600 * np.convolve(line(1) > 0, shape, "same") + RNG.normal(0, 10, len(TIMES))
-    header = columns.by_content(Header("amp", (*NAMES, "Ch5"), SFREQ), np.column_stack([MICROVOLTS, values]))
+    header = by_content(np.column_stack([MICROVOLTS, values]))
     assert ("Ch5" in header.eeg_names) == is_eeg
 
 

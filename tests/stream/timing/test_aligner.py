@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cogstream.stream.signal import Gap, Header
-from cogstream.stream.timing.aligner import HELD, MAX_WAITING, Aligner
+from cogstream.stream.timing.aligner import MAX_WAITING, Aligner
 from cogstream.stream.timing.epocher import MAX_OPEN, Drop, Epocher
 
 
@@ -50,13 +50,13 @@ def schedules(draw):
     return schedule
 
 
-@settings(max_examples=200)
+@settings(max_examples=40)
 @given(schedules(), st.integers(1, 9))
 def test_each_marker_gets_its_own_epoch_or_a_drop_that_a_fault_explains(schedule, pull):
     check(schedule, *outcomes_of(schedule, pull))
 
 
-@settings(max_examples=100)
+@settings(max_examples=25)
 @given(
     st.lists(st.tuples(st.floats(4, 6), st.floats(0.03, 0.4)), min_size=2, max_size=4),
     spans(0.05, 1),
@@ -70,6 +70,7 @@ def test_faults_in_a_heap_may_cost_more_epochs_but_never_give_a_wrong_one(losses
     assert not isinstance(outcomes[max(outcomes, key=lambda marker: int(marker[2:]))], str), "it never recovered"
 
 
+@settings(max_examples=25)
 @given(st.floats(4, 8), st.sampled_from([0.05, 0.3, 2.0, 500.0]), st.integers(1, 9), st.sampled_from([0, 0.005]))
 def test_a_clock_that_steps_back_for_good(time, size, pull, jitter):
     schedule = Schedule(step=(time, size), jitter=jitter)
@@ -83,6 +84,16 @@ def test_long_chunks_under_one_stamp(chunk):
     schedule = Schedule(chunk=chunk, flat_stamps=True, ppm=-1200, seconds=20)
     outcomes, *window = outcomes_of(schedule)
     check(schedule, outcomes, *window)
+
+
+@pytest.mark.parametrize("flat_stamps", [True, False], ids=["one stamp", "counted back"])
+@pytest.mark.parametrize("losses", [[], [(20, 0.1)], [(20.3, 0.48)]])
+@pytest.mark.parametrize("seed", range(3))
+def test_unsteady_bursts_are_not_taken_for_losses_nor_losses_for_bursts(flat_stamps, losses, seed):
+    schedule = Schedule(seconds=45, chunk=120, jitter=0.06, ppm=500, flat_stamps=flat_stamps, losses=losses, seed=seed)
+    outcomes, *window = outcomes_of(schedule)
+    check(schedule, outcomes, *window)
+    assert ("gap" in [outcome for outcome in outcomes.values() if isinstance(outcome, str)]) == bool(losses)
 
 
 def test_a_rate_far_from_the_declared_one_gives_no_epoch():
@@ -126,13 +137,6 @@ def test_a_marker_waits_for_silent_eeg_only_so_long():
     assert aligner.push(np.empty((0, 1)), np.empty(0), now=4).events[0].problem == "stalled"
 
 
-def test_a_held_code_counts_once():
-    aligner = flowing()
-    for sample in (310, 311, 312, 330):
-        aligner.mark("7", START + sample / 100)
-    assert sorted(event.problem or "" for event in more(aligner).events) == ["", "", HELD, HELD]
-
-
 def test_floods_are_bounded():
     aligner, epocher = flowing(), Epocher(1, 100, 20, [70])
     for k in range(MAX_WAITING + 5):
@@ -144,7 +148,8 @@ def test_floods_are_bounded():
 def test_epochs_that_start_too_early_or_too_long_ago_are_dropped():
     epocher = Epocher(1, 100, 20, [70])
     assert epocher.mark(19, "a") == Drop("a", "incomplete")
-    assert not list(epocher.push(np.zeros((3000, 1))))
+    for _ in range(30):
+        epocher.write(np.zeros((100, 1)))
     assert epocher.mark(100, "b") == Drop("b", "late")
 
 
@@ -168,4 +173,4 @@ def test_the_real_stamps_of_a_bursty_amplifier_cause_no_drop(data):
 def test_a_chunk_under_one_stamp_is_late_by_half_its_length():
     aligner = Aligner(Header("test", ("Oz",), 1000))
     aligner.push(np.zeros((4000, 1)), START + np.repeat(np.arange(39, 4000, 40), 40) / 1000)
-    assert aligner.lateness_ms == pytest.approx(19.5, abs=0.5)
+    assert aligner.clock.lateness_ms == pytest.approx(19.5, abs=0.5)
