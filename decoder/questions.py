@@ -1,8 +1,8 @@
 """One answer from many trials: which picture is this, or which candidate does the person attend to?
 
-Each candidate has a log-likelihood ratio against "it is not this one", from the mean of its trials: see
-`confidence.Accumulation`. Beside the candidates there is always "none of them", whose ratio is 0, so a decision is sure
-only if its candidate beats both the others and nothing at all. A cue is passed on, and never looked at.
+Each candidate has a log-likelihood ratio against "it is not this one", from the mean of its trials, as `Accumulation`
+describes. Beside the candidates there is always "none of them", whose ratio is 0. So a decision is sure only if its
+candidate beats both the others and nothing at all. A cue is passed on, and never looked at.
 """
 
 import math
@@ -20,10 +20,9 @@ from cogstream.decoder.stimuli import ATTENDED, IGNORED
 from cogstream.stream.messages import Choice, Decision
 from cogstream.stream.timing.experiment import Question, flashed
 
-NONE_OF_THEM = 0.2  # the prior probability that the answer is no candidate
-_UNSEEN = 100  # how many more candidates may be to come, while none was declared and none has been shown twice
-_MAX_FLASHED = 10_000
-_PROBES = 24
+NONE_OF_THEM = 0.2  # the prior probability that the answer is no candidate; people do look away
+_UNSEEN = 100  # candidates that may be yet to flash, while none was declared and none has flashed twice
+_MAX_FLASHED = 10_000  # different ids in a question, which bounds its memory
 
 
 class DecisionState(NamedTuple):
@@ -35,6 +34,8 @@ class DecisionState(NamedTuple):
 
 
 class Posterior(NamedTuple):
+    """The best candidates of a question, best first."""
+
     ids: list[str]
     concepts: list[str]
     p: NDArray[np.float64]  # what it lacks of 1 is for none of them
@@ -44,17 +45,19 @@ class WhichPicture:
     """Every trial shows the same unknown stimulus."""
 
     def __init__(self, question: Question) -> None:
-        self._question, self._evidence = question, Evidence()
+        self._candidates, self._evidence = question.candidates, Evidence()
         self.trials = 0
         self.features: Floats | None = None
 
     def add(self, answer: Answer) -> None:
+        """Take a final answer."""
+        self._candidates = answer.trial.candidates
         self._evidence.add(to_pool(answer.scorer, answer.prepared.whitened.signal, answer.scores.features[0]))
         self.trials += 1
 
     def posterior(self, scorer: Scorer, inverse_temperature: float, top_k: int) -> Posterior:
         """The best `top_k`. The rest of the gallery, and a stimulus outside it, share the prior of none."""
-        gallery, rows = scorer.gallery, scorer.rows_of(self._question.candidates)
+        gallery, rows = scorer.gallery, scorer.rows_of(self._candidates)
         rows = np.arange(len(gallery)) if rows is None else rows
         ratios = self._ratios(scorer, inverse_temperature, len(rows)) if self.trials else np.zeros(len(gallery))
         n_others = len(gallery) - len(rows)
@@ -69,7 +72,7 @@ class WhichPicture:
         """Each entry's log-likelihood ratio against a stimulus outside the gallery.
 
         That one's likelihood is the mean over the training pictures, which are a sample of all others. Where there are
-        none to spare, it is that of a score at the model's bar.
+        none to spare, it is that of a score at the model's decision offset.
         """
         scores, accumulation = score_evidence(scorer, -1, [self._evidence]), scorer.model.accumulation
         self.features = scores.features[0]
@@ -91,7 +94,7 @@ def _edge_of_training(scorer: Scorer) -> float:
     Experts that were fitted to few pictures answer in the span of those, which then outscore any new one.
     """
     contract = scorer.model.contract
-    shape = (_PROBES, len(contract.picks), contract.n_times(contract.windows_ms[-1]))
+    shape = (24, len(contract.picks), contract.n_times(contract.windows_ms[-1]))
     scores = scorer.score(-1, np.random.default_rng(0).standard_normal(shape, np.float32))
     others = scorer.score_out_of_gallery(scores.features)
     assert others is not None
@@ -105,13 +108,15 @@ class WhichAttended:
     features = None
 
     def __init__(self, question: Question) -> None:
-        self._question = question
+        self._candidates = question.candidates
         self._evidence: dict[str, Evidence] = {}
         self._margins: dict[str, float] = {}  # attended less ignored, in the mean of a candidate's trials
         self.trials = 0
 
     def add(self, answer: Answer) -> None:
+        """Take a final answer."""
         assert answer.trial.marker
+        self._candidates = answer.trial.candidates
         scorer, ids = answer.scorer, flashed(answer.trial.marker)
         if not ids or len(self._evidence) > _MAX_FLASHED:
             return
@@ -124,8 +129,12 @@ class WhichAttended:
         self.trials += 1
 
     def posterior(self, scorer: Scorer, inverse_temperature: float, top_k: int) -> Posterior:
-        """The best `top_k` of the declared candidates, or if there are none of those flashed so far."""
-        ids = list(self._question.candidates or self._evidence)
+        """The best `top_k` of the declared candidates, or if there are none of those flashed so far.
+
+        A key that flashes but is no candidate is as likely as one that is. If it is attended to, that is none of them.
+        """
+        candidates = self._candidates or tuple(self._evidence)
+        ids = list(dict.fromkeys([*candidates, *self._evidence]))
         if not ids:
             return Posterior([], [], np.zeros(0))
         accumulation, scale = scorer.model.accumulation, scorer.confidence(-1, 1, 2).scale
@@ -134,10 +143,10 @@ class WhichAttended:
             if id_ in self._evidence:
                 gain = accumulation.gain(self._evidence[id_].count)
                 ratios[place] = inverse_temperature * scale * gain * (self._margins[id_] - (accumulation.bar or 0.0))
-        has_seen_all = self._question.candidates or any(each.count > 1 for each in self._evidence.values())
+        has_seen_all = self._candidates or any(each.count > 1 for each in self._evidence.values())
         prior = (1 - NONE_OF_THEM) / (len(ids) if has_seen_all else len(ids) + _UNSEEN)
         p = _posterior(ratios, np.full(len(ids), prior), 1 - prior * len(ids))
-        best = best_first(ratios, top_k)
+        best = best_first(ratios[: len(candidates)], top_k)
         names = [ids[place] for place in best]
         return Posterior(names, names, p[best])
 
@@ -179,6 +188,7 @@ class Questions:
         return DecisionState(decision, answer, state.features)
 
     def close(self, question: Question, scorer: Scorer, inverse_temperature: float) -> DecisionState | None:
+        """The final decision of a question that is over, unless it has had one."""
         if question in self._decided:
             self._decided.remove(question)
             return None

@@ -1,4 +1,4 @@
-"""What the training trials show of the channels: which carry the markers, and whether the reference matters."""
+"""What the training trials show of the channels: which are dead or carry the markers, and if the reference matters."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cogstream.decoder.preprocessing.contract import ALL_CHANNELS, Contract
 from cogstream.decoder.preprocessing.filters import Signal
+from cogstream.decoder.preprocessing.health import DEAD_SHARE, DEAD_VOLTS
 from cogstream.decoder.preprocessing.whitening import Matrix, inverse_root, live_channels
 from cogstream.decoder.stimuli import Labelling, label_of
 from cogstream.stream.timing.trials import Trial
@@ -54,6 +55,15 @@ def _distances(features: Matrix, labels: NDArray[np.str_]) -> Matrix:
     within = residuals.mT @ residuals / (n_spare - n_features - 1)  # so that its inverse is unbiased
     within += (1e-6 * np.square(features).mean(axis=(0, 2))[:, None, None] + 1e-30) * np.eye(n_features)
     return np.asarray(2 * (deviations * np.linalg.solve(within, deviations)).sum(axis=(1, 2)) / (is_repeated.sum() - 1))
+
+
+def dead_channels(covariance: Matrix) -> NDArray[np.bool_]:
+    """Which channels have only the amplifier's noise: faint, and unlike faint EEG, shared with no other."""
+    variances = np.diag(covariance)
+    shared = np.square(covariance - np.diag(variances)) / np.maximum(np.outer(variances, variances), 1e-60)
+    return np.asarray(
+        (variances < min(DEAD_VOLTS**2, DEAD_SHARE * variances.max())) & (shared.max(axis=1) < DEAD_SHARE)
+    )
 
 
 def without_channels(contract: Contract, rows: Sequence[int]) -> Contract:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cogstream.decoder.model import POOLED, UNNAMED, subject_of
@@ -26,7 +27,7 @@ from cogstream.stream.terminal import listing, track
 from cogstream.stream.timing.epocher import Drop, Epoch
 from cogstream.stream.timing.retiming import Timing
 from cogstream.stream.timing.trials import Trial, TrialCutter, why_no_trials
-from cogstream.train.channels import marker_columns, without_channels, without_reference
+from cogstream.train.channels import dead_channels, marker_columns, without_channels, without_reference
 from cogstream.train.presets import TrainingSettings, first_contract
 
 log = logging.getLogger(__name__)
@@ -164,8 +165,11 @@ class _Collector:
         stimuli, usable, labels = match([label_of(trial, labelling, known) for trial, _ in kept], self._stimuli)
         windows = [torch.from_numpy(np.concatenate(each)) for each in zip(*(s.windows for s in sessions), strict=True)]
         covariances = {} if self._contract.preprocessed else _covariances_by_name(sessions)
+        people = {subject_of(session.name) for session in sessions}
         return Dataset(
-            contract=replace(self._contract, labelling=labelling),
+            contract=replace(
+                self._contract, labelling=labelling, learns_new_people=len(people) > 1 and POOLED not in people
+            ),
             windows=windows if len(usable) == len(kept) else [eeg[usable] for eeg in windows],
             stimuli=stimuli,
             labels=labels,
@@ -194,15 +198,17 @@ class _Collector:
 
         windows = self._without_marker_columns([trial for trial, _ in trials], windows)
         fingerprints, covariance = self._fingerprints(trials, windows[-1]), robust_covariance(windows[-1])
-        if not live_channels(covariance).any():
-            raise InputError(f"Every channel of {self._recordings[-1].name} is flat. Leave it out.")
+        is_live = self._live_channels(covariance)
+        covariance *= np.outer(is_live, is_live)
         if self._contract.follows_noise and not self._stimuli and not self._sessions:  # for pictures it is not free
             markers = [trial.marker.id if trial.marker else "" for trial, _ in subsample(trials, at_most=1000)]
             self._contract = without_reference(
                 self._contract, covariance, subsample(windows[-1], at_most=1000), markers
             )
         levels = tuple(Whitener(self._contract, covariance).level(subsample(w, at_most=1000)) for w in windows)
-        covariances = np.stack([covariance, robust_covariance(windows[-1], plain_covariance)])
+        covariances = np.stack(
+            [covariance, robust_covariance(windows[-1], plain_covariance) * np.outer(is_live, is_live)]
+        )
 
         whitener = Whitener(self._contract, covariance, levels)
         whitened = [[whitener(window, epoch) for epoch in epochs] for window, epochs in enumerate(windows)]
@@ -213,6 +219,15 @@ class _Collector:
             self._sessions.append(
                 _Session(name, [trials[row] for row in rows], windows, fingerprints, levels, covariances)
             )
+
+    def _live_channels(self, covariance: Matrix) -> NDArray[np.bool_]:
+        """Which channels have a signal. The others are named."""
+        is_live, name = live_channels(covariance) & ~dead_channels(covariance), self._recordings[-1].name
+        if not is_live.any():
+            raise InputError(f"Every channel of {name} is flat. Leave it out.")
+        if dead := [channel for channel, lives in zip(self._contract.ch_names, is_live, strict=True) if not lives]:
+            log.warning("Flat in %s, and so not used there: %s", name, some(dead))
+        return np.asarray(is_live)
 
     def _without_marker_columns(self, trials: Sequence[Trial], windows: list[Signal]) -> list[Signal]:
         """Leave out the columns that give the labels away, unless an earlier session has been whitened with them."""

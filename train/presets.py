@@ -150,7 +150,7 @@ def with_preprocessing(contract: Contract, header: Header, preset: Preset) -> Co
     if preset == "paper":
         contract = replace(contract, mains="removed if loud")
     else:
-        contract = replace(contract, cutoff=_LIVE_CUTOFF, mains="removed", follows_noise=True)
+        contract = replace(contract, cutoff=_LIVE_CUTOFF, mains="removed", drift="removed if steep", follows_noise=True)
     if header.preprocessed:
         return contract
     if header.lowpass and header.lowpass < 0.4 * contract.sfreq:  # a higher one leaves the experts' band as it is

@@ -81,7 +81,9 @@ class Contract:
     # The defaults from here on are what a model of format 1 does.
     cutoff: float | None = None  # Hz, of the low-pass that resamples; None resamples as MNE does
     mains: Literal["kept", "removed", "removed if loud"] = "kept"
+    drift: Literal["kept", "removed if steep"] = "kept"
     follows_noise: bool = False  # whether the whitener adapts by default
+    learns_new_people: bool = False  # whether a signal from no training session gets a whitener of its own
     fingerprints: Literal["exact", "tolerant"] = "exact"
     preparation: Preparation | None = None  # None if it is not known
 

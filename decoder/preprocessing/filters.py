@@ -1,7 +1,8 @@
-"""Everything that is done to an epoch along time, as one matrix R: (samples, times).
+"""Everything that is done to an epoch along time: mains, drift and the baseline are removed, and the rest is resampled.
 
-Each step is linear, so R is what the steps make of the identity matrix. In order: mains is taken off, then drift, then
-the baseline, and the rest is resampled from the onset on.
+The steps are linear, so together they are one matrix R, of shape (samples, times), and an epoch X becomes X @ R. No
+filter has a memory. So an epoch comes out the same live, offline and ready-cut, and no step or gap rings through later
+trials. Loud mains and steep drift are measured by further columns of the same product, and removed only where found.
 """
 
 from functools import lru_cache
@@ -18,14 +19,15 @@ from cogstream.stream.timing.trials import EpochShape
 
 Matrix = NDArray[np.float64]
 
-MAINS = (50.0, 60.0)  # Hz
+Signal = NDArray[np.float32]  # (..., channels, times)
 
-_HARMONICS = (1, 2, 3)
-_WANDER = 2  # the degree of the polynomial by which mains may change its amplitude and phase within an epoch
-_KERNEL_SECONDS = 0.1  # to either side
-_KAISER_BETA = 4.0
-_HIGHEST_CUTOFF = 0.42  # of the input's rate, so that the filter has closed by half of it
-_DRIFT = 2  # the degree of the polynomial that drift is taken for
+MAINS = (50.0, 60.0)  # Hz
+_HARMONICS = (1, 2, 3)  # higher ones are too weak to matter after the low-pass
+_LOUD_MAINS = 30e-6  # volts; less is no larger than the EEG, and the paper's steps leave it in
+_PARABOLA = 2  # the degree of the polynomial that drift is taken for; mains may wander within an epoch by as much
+_STEEP = 2.0  # drift's power over that of the rest of an epoch, at which half is removed; quiet EEG has less
+_KERNEL_SECONDS = 0.1  # of the low-pass, to either side: its transition band is then about 13 Hz wide
+_TAIL_SECONDS = 0.05  # at an epoch's end, which a preview may lack: several chunks of most amplifiers
 
 
 class Grid(NamedTuple):
@@ -37,10 +39,12 @@ class Grid(NamedTuple):
 
     @property
     def size(self) -> int:
+        """How many there are."""
         return self.before + self.length
 
     @property
     def times(self) -> NDArray[np.float64]:
+        """Their times in seconds."""
         return (np.arange(self.size) - self.before) / self.sfreq
 
 
@@ -52,6 +56,7 @@ class Steps(NamedTuple):
     cutoff: float | None = None
     without_drift: bool = False
     without_mains: bool = False
+    is_centred: bool = False  # whether an epoch with no baseline has its own mean subtracted
 
 
 @lru_cache(maxsize=32)
@@ -60,10 +65,12 @@ def time_operator(grid: Grid, steps: Steps) -> NDArray[np.float32]:
     operator = _as_mne(grid, steps) if steps.cutoff is None else _interpolating(grid, steps, steps.cutoff)
     if grid.before:
         operator[: grid.before + 1] -= operator.sum(axis=0) / (grid.before + 1)
+    elif steps.is_centred:
+        operator -= operator.mean(axis=0)
     if steps.without_drift:
         operator = _without_drift(operator, grid)
     if steps.without_mains:
-        waves, weights = mains_fit(grid, _HARMONICS, _WANDER)
+        waves, weights = mains_fit(grid, _HARMONICS, _PARABOLA)
         operator -= weights @ (waves.T @ operator)
     return operator.astype(np.float32)
 
@@ -77,13 +84,13 @@ def mains_fit(grid: Grid, harmonics: tuple[int, ...] = (1,), wander: int = 0) ->
     phases = 2 * np.pi * np.outer(grid.times, hertz)
     carriers = np.concatenate([np.cos(phases), np.sin(phases)], axis=1)
     waves = np.einsum("tc,te->tce", carriers, _polynomials(grid, wander)).reshape(grid.size, -1)
-    weights = np.linalg.pinv(np.concatenate([waves, _polynomials(grid, _DRIFT)], axis=1), rtol=1e-3).T
+    weights = np.linalg.pinv(np.concatenate([waves, _polynomials(grid, _PARABOLA)], axis=1), rtol=1e-3).T
     return waves, weights[:, : waves.shape[1]]
 
 
 def _interpolating(grid: Grid, steps: Steps, cutoff: float) -> Matrix:
-    """A sinc under a Kaiser window, centred on each wanted time whatever the input's rate. Both ends are mirrored."""
-    cutoff = min(cutoff, _HIGHEST_CUTOFF * grid.sfreq)
+    """A sinc under a Kaiser window (β = 4), centred on each wanted time. Both ends of the epoch are mirrored."""
+    cutoff = min(cutoff, 0.42 * grid.sfreq)  # so that the filter has closed by half of the input's rate
     wanted, times = np.arange(steps.n_times) / steps.sfreq, grid.times
     first, last = times[0] - 0.5 / grid.sfreq, times[-1] + 0.5 / grid.sfreq
     mirrored = (times, 2 * first - times, 2 * last - times)
@@ -94,7 +101,7 @@ def _interpolating(grid: Grid, steps: Steps, cutoff: float) -> Matrix:
 def _lowpass_kernel(lags: Matrix, cutoff: float) -> Matrix:
     """The impulse response at `lags` seconds, up to a factor. It halves the amplitude at `cutoff` Hz."""
     kernel, inside = np.zeros_like(lags), np.abs(lags) < _KERNEL_SECONDS
-    window = np.i0(_KAISER_BETA * np.sqrt(1 - (lags[inside] / _KERNEL_SECONDS) ** 2))
+    window = np.i0(4 * np.sqrt(1 - (lags[inside] / _KERNEL_SECONDS) ** 2))
     kernel[inside] = np.sinc(2 * cutoff * lags[inside]) * window
     return kernel
 
@@ -114,20 +121,12 @@ def _as_mne(grid: Grid, steps: Steps) -> Matrix:
 
 def _without_drift(operator: Matrix, grid: Grid) -> Matrix:
     """Stands in for a high-pass, which needs seconds of the future. Within an epoch, drift is nearly a parabola."""
-    slow = np.linalg.qr(_polynomials(grid, _DRIFT))[0]
+    slow = np.linalg.qr(_polynomials(grid, _PARABOLA))[0]
     return np.asarray(operator - slow @ (slow.T @ operator))
 
 
 def _polynomials(grid: Grid, degree: int) -> Matrix:
     return np.asarray(legendre.legvander(np.linspace(-1, 1, grid.size), degree))
-
-
-# MERGED: An epoch at any rate to a model's windows: `X @ R`, with R from `operators`. `whitening` supplies W.
-
-Signal = NDArray[np.float32]  # (..., channels, times)
-
-_LOUD_MAINS = 30e-6  # volts
-_TAIL = 0.05  # seconds at an epoch's end that a preview may lack
 
 
 def repairable(n_channels: int) -> int:
@@ -150,15 +149,16 @@ class Resampler:
         grids = [Grid(header.sfreq, before, length) for length in lengths]
         mains = "kept" if header.preprocessed else contract.mains
         drifts = bool(contract.preparation and contract.preparation.lacks_highpass(header) and not header.preprocessed)
-        steps = Steps(contract.sfreq, 0, contract.cutoff, without_drift=drifts, without_mains=mains == "removed")
+        minds_drift = contract.drift == "removed if steep" and not header.preprocessed
+        steps = Steps(contract.sfreq, 0, contract.cutoff, drifts, mains == "removed", is_centred=minds_drift)
         self._windows = [
-            _Operator(grid, steps._replace(n_times=contract.n_times(window)), mains == "removed if loud")
+            _Operator(grid, steps._replace(n_times=contract.n_times(window)), mains == "removed if loud", minds_drift)
             for grid, window in zip(grids, contract.windows_ms, strict=True)
         ]
         self._for_noise = self._windows[-1]
         if contract.preprocessed and not header.preprocessed:  # as the training files' own whitener was fitted
             n_times = round(contract.windows_ms[-1] * contract.noise_sfreq / 1000)
-            self._for_noise = _Operator(grids[-1], Steps(contract.noise_sfreq, n_times), mains != "kept")
+            self._for_noise = _Operator(grids[-1], Steps(contract.noise_sfreq, n_times), mains != "kept", False)
 
     def resample(self, window: int, samples: Samples, trial: object = None) -> Signal:
         """X @ R: (channels, times), not yet whitened. A channel that the file marks as bad comes out flat.
@@ -174,7 +174,7 @@ class Resampler:
     def _apply(self, samples: Samples, operator: "_Operator", trial: object = None) -> Signal:
         # R ignores an offset, but float32 does not: 30 mV of it would cost 0.2% of error.
         offset = 0.0 if self.header.preprocessed else samples[0]
-        with np.errstate(invalid="ignore", over="ignore"):  # a channel that is not finite is repaired later
+        with np.errstate(all="ignore"):  # a channel that is not finite is repaired later
             resampled = operator(samples, offset, trial)
         if self._bads:
             resampled[self._bads] = 0
@@ -182,17 +182,26 @@ class Resampler:
 
 
 class _Operator:
-    """R for one window. With `minds_mains`, an epoch in which mains is loud gets the R that removes it instead.
+    """R for one window.
+
+    With `minds_mains`, an epoch in which mains is loud gets the R that removes it instead. With `minds_drift`, the
+    parabola through an epoch is removed as far as it outweighs the rest, in the median channel. All channels lose the
+    same share of theirs, so the whitener still cancels what they have in common. Quiet epochs keep their slow waves,
+    of which the P300 is one.
 
     The product is always head + tail, split at the same sample, so keeping a preview's head changes no digit.
     """
 
-    def __init__(self, grid: Grid, steps: Steps, minds_mains: bool) -> None:
-        self._n_times, self._split = steps.n_times, max(grid.size - round(_TAIL * grid.sfreq), 0)
-        self._matrix, self._without_mains = time_operator(grid, steps), None
-        if minds_mains:  # the same product also measures it
+    def __init__(self, grid: Grid, steps: Steps, minds_mains: bool, minds_drift: bool) -> None:
+        self._n_times, self._split = steps.n_times, max(grid.size - round(_TAIL_SECONDS * grid.sfreq), 0)
+        self._matrix, self._without_mains, self._drift_waves = time_operator(grid, steps), None, None
+        if minds_mains:
             self._matrix = np.concatenate([self._matrix, mains_fit(grid)[1]], axis=1, dtype=np.float32)
             self._without_mains = time_operator(grid, steps._replace(without_mains=True))
+        elif minds_drift:
+            waves = np.linalg.qr(_polynomials(grid, _PARABOLA))[0][:, 1:] * np.sqrt(grid.size)  # of unit power
+            self._drift_waves = (waves.T @ self._matrix).astype(np.float32)
+            self._matrix = np.concatenate([self._matrix, waves / grid.size], axis=1, dtype=np.float32)
         self._previewed: tuple[object, Signal] | None = None  # a trial and its head
 
     def __call__(self, samples: Samples, offset: Samples | float, trial: object) -> Signal:
@@ -204,9 +213,16 @@ class _Operator:
             head = _product(samples[:split], offset, self._matrix)
             self._previewed = (trial, head) if len(samples) >= split else None
         resampled = head + _product(samples[split:], offset, self._matrix[split:])
-        if self._without_mains is not None and (np.abs(resampled[:, self._n_times :]) > _LOUD_MAINS).any():
+        signal, measured = resampled[:, : self._n_times], resampled[:, self._n_times :]
+        if self._without_mains is not None and (np.abs(measured) > _LOUD_MAINS).any():
             return _product(samples, offset, self._without_mains)
-        return np.ascontiguousarray(resampled[:, : self._n_times])
+        if self._drift_waves is None:
+            return np.ascontiguousarray(signal)
+        drift = measured @ self._drift_waves
+        rest = signal - drift
+        ratios = np.fmax(np.vecdot(measured, measured) / np.vecdot(rest, rest), 0)  # 0 for a flat or NaN channel
+        steepness = float(np.sort(ratios)[len(ratios) // 2]) * self._n_times / _STEEP
+        return np.asarray(rest + drift / (1 + steepness * steepness))
 
 
 def _product(samples: Samples, offset: Samples | float, matrix: Signal) -> Signal:

@@ -11,28 +11,22 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from cogstream.decoder.preprocessing.filters import MAINS
 from cogstream.stream.messages import Channel, Trace
 from cogstream.stream.signal import Samples
 
-SECONDS = 2.0  # of signal to judge by
-
+SECONDS = 2.0  # of signal to judge by: four segments, of which a blink touches two at most
+DEAD_VOLTS = 1.1e-6  # RMS. A shorted or dead input has 0.2 to 1 µV of the amplifier's noise, and EEG has more
+DEAD_SHARE = 0.1  # of a channel's usual power; one that was always as quiet, as beside the reference, is not dead
+FLAT_SHARE = 1e-4  # of its usual power, under which a channel is flat however many volts that is
 _SEGMENT = 0.5  # seconds, which makes the spectrum's lines 2 Hz apart
 _BAND = np.arange(2.0, 45.0, 2.0)  # Hz: the EEG, without drift or mains
-_MAINS = (50.0, 60.0)
-_BESIDE_MAINS = 55.0
-_HANN_BANDWIDTH = 1.5  # in spectral lines
-
 _TYPICAL = 10e-6  # volts RMS, the usual amplitude where there is no model
-_FLAT = 0.1e-6  # volts RMS, under any amplifier's own noise
-_FLAT_LEVEL = 0.01
-_NOISY = 100e-6  # volts RMS
-_NOISY_LEVEL = 5.0  # real recordings stay under 3.5
+_NOISY = 100e-6  # volts RMS; no EEG is as large
+_NOISY_LEVEL = 5.0  # times the usual amplitude; real recordings stay under 3.5
 _NOISY_MAINS = 500e-6  # volts; dry electrodes that decode well reach half of this
 _RAIL = 0.5e-3  # volts; no amplifier's range is smaller
-_RAILED_SHARE = 0.1
-
-_TRACE_SFREQ = 128.0  # Hz, at most
-_TRACE_LIMIT = 9999  # µV
+_TRACE_SFREQ = 128.0  # Hz, at most: enough points for a screen
 
 PerChannel = NDArray[np.floating]
 ChannelState = Literal["ok", "flat", "railed", "noisy", "nan"]
@@ -56,8 +50,9 @@ def channel_health(
         recent = np.where(finite, recent, 0.0)
 
     amplitudes, mains = _amplitudes(recent.reshape(n_segments, length, -1), sfreq)
-    levels = amplitudes / _usual_amplitudes(usual)
-    railed = _railed(recent)
+    variances = np.full(len(ch_names), _TYPICAL**2) if usual is None else np.where(usual > 1e-14, usual, _TYPICAL**2)
+    levels, is_flat = amplitudes / np.sqrt(variances), amplitudes**2 < flat_below(variances)
+    is_railed = railed(recent)
 
     channels = []
     for k, name in enumerate(ch_names):
@@ -65,14 +60,19 @@ def channel_health(
         state: ChannelState = "ok"
         if not finite[k]:
             state = "nan"
-        elif railed[k]:
+        elif is_railed[k]:
             state = "railed"
         elif amplitude > _NOISY or level > _NOISY_LEVEL or hum > _NOISY_MAINS:
             state = "noisy"
-        elif amplitude < _FLAT or level < _FLAT_LEVEL:
+        elif is_flat[k]:
             state = "flat"
         channels.append(Channel(name, state, round(level, 2), round(hum * 1e6, 1)))
     return channels
+
+
+def flat_below(usual: PerChannel) -> PerChannel:
+    """For channels of these `usual` variances in V², the variances under which they carry no EEG."""
+    return np.asarray(np.maximum(np.minimum(DEAD_VOLTS**2, DEAD_SHARE * usual), FLAT_SHARE * usual))
 
 
 def trace(samples: Samples, sfreq: float, ch_names: Sequence[str]) -> Trace:
@@ -88,7 +88,7 @@ def trace(samples: Samples, sfreq: float, ch_names: Sequence[str]) -> Trace:
         finite = np.isfinite(thinned)
         offsets = thinned.sum(axis=1, where=finite, keepdims=True) / finite.sum(axis=1, keepdims=True)
         centred = np.where(finite, thinned - offsets, 0.0)
-    microvolts = centred.clip(-_TRACE_LIMIT, _TRACE_LIMIT).round().astype(int)
+    microvolts = centred.clip(-9999, 9999).round().astype(int)
     return Trace(sfreq=sfreq / step, channels=list(ch_names), microvolts=microvolts.tolist())
 
 
@@ -103,7 +103,7 @@ def _amplitudes(segments: Samples, sfreq: float) -> tuple[PerChannel, PerChannel
     squared = np.square(cosines, dtype=np.float64) + np.square(sines, dtype=np.float64)  # peak amplitudes, squared
     in_band, at_mains, beside_mains = squared[:, : len(_BAND)], squared[:, len(_BAND) : -1], squared[:, -1]
 
-    band_power = in_band.sum(axis=1) / (2 * _HANN_BANDWIDTH)
+    band_power = in_band.sum(axis=1) / 3  # a sinusoid has half its squared peak, and a Hann window is 1.5 lines wide
     above_the_noise = np.maximum(at_mains.max(axis=1) - beside_mains, 0.0)
     lower_median = (len(segments) - 1) // 2
     return np.sqrt(np.sort(band_power, axis=0)[lower_median]), np.sqrt(np.sort(above_the_noise, axis=0)[lower_median])
@@ -112,25 +112,18 @@ def _amplitudes(segments: Samples, sfreq: float) -> tuple[PerChannel, PerChannel
 @lru_cache(maxsize=4)
 def _fourier_basis(length: int, sfreq: float) -> NDArray[np.float32]:
     """Windowed cosines, then sines, (2 × frequencies, length), scaled so that a sinusoid gives its peak amplitude."""
-    frequencies = np.array([*_BAND, *_MAINS, _BESIDE_MAINS])
+    frequencies = np.array([*_BAND, *MAINS, np.mean(MAINS)])
     window = np.hanning(length + 1)[:-1]
     waves = np.exp(2j * np.pi * np.outer(frequencies, np.arange(length) / sfreq)) * window * 2 / window.sum()
     waves[frequencies >= sfreq / 2] = 0
     return np.concatenate([waves.real, waves.imag]).astype(np.float32)
 
 
-def _usual_amplitudes(variances: PerChannel | None) -> PerChannel | float:
-    """A channel that was flat in training has no usual amplitude, and gets the typical one."""
-    if variances is None:
-        return _TYPICAL
-    return np.where(variances > _FLAT**2, np.sqrt(variances), _TYPICAL)
-
-
-def _railed(samples: Samples) -> NDArray[np.bool_]:
-    """Whether each channel rests at its extreme value, far from zero, for over a tenth of the time."""
+def railed(samples: Samples) -> NDArray[np.bool_]:
+    """Whether each channel of (n, channels) rests at its extreme value, far from 0, for over a tenth of the time."""
     highest, lowest = samples.max(axis=0), samples.min(axis=0)
     extreme = np.where(highest > -lowest, highest, lowest)
-    far = np.abs(extreme) > _RAIL
+    far = (np.abs(extreme) > _RAIL) & np.isfinite(extreme)
     if not far.any():
         return np.asarray(far)
-    return np.asarray(far & ((samples == extreme).mean(axis=0, dtype=np.float32) > _RAILED_SHARE))
+    return np.asarray(far & ((samples == extreme).mean(axis=0, dtype=np.float32) > 0.1))

@@ -14,18 +14,21 @@ from cogstream.stream.timing.epocher import Drop, Epoch
 from cogstream.stream.timing.trials import EpochShape, Trial
 
 DEFAULT_CALIBRATION = 30.0  # seconds, for a model that has no whitener
-_SESSIONS_IN_FLIGHT = 8
+_SESSIONS_IN_FLIGHT = 8  # whose noise is kept, since trials of earlier ones may still be open
 
 
 class Prepared(NamedTuple):
+    """One window of a trial, before and after whitening."""
+
     resampled: Signal  # (channels, times), in volts
     whitened: Whitened
-    whitener: Whitener | None  # the session's first, before it followed the noise; None for a signal that came whitened
+    whitener: Whitener | None  # the session's first, before it adapted; None for a signal that came whitened
 
 
 class Preprocessor:
-    """With `calibrate`, the whitener follows the noise however far it has moved, and with 0 it stays training's.
+    """Preprocesses one signal's epochs for `model`.
 
+    With `calibrate`, the whitener adapts however far the noise has moved, and with 0 it stays training's.
     A model that has no whitener spends each session's first so many seconds of trials on one.
     """
 
@@ -53,11 +56,13 @@ class Preprocessor:
         if key not in self._noises:
             if len(self._noises) >= _SESSIONS_IN_FLIGHT:
                 del self._noises[next(iter(self._noises))]
-            self._noises[key] = Noise(self._model, self._baseline(recorded_in), self._seconds, self._reach)
+            model = self._model
+            is_new = model.contract.learns_new_people and recorded_in not in model.covariances and self._reach > 1
+            self._noises[key] = Noise(model, self._baseline(recorded_in), self._seconds, self._reach, is_new)
         return self._noises[key]
 
     def prepare(self, epoch: Epoch[Trial]) -> Prepared | Drop[Trial] | None:
-        """None stands for an early window of a trial that will be dropped."""
+        """Preprocess an epoch. During a calibration its trial is dropped, and its early windows give None."""
         trial, noise = epoch.trial, self._noise_of(epoch.trial)
         if noise and (trial.number in self._spent or not noise.ready_at(trial.elapsed)):
             return self._spend(epoch, noise)
@@ -89,9 +94,10 @@ class Preprocessor:
         calibration, signals = FirstTrials(0.0), []
         for epoch in epochs:
             signals.append(self._give(calibration, epoch))
-        if not calibration.has_enough_trials:
+        if len(calibration) < MIN_CALIBRATION_TRIALS:
             raise InputError(f"Fitting a whitener takes {MIN_CALIBRATION_TRIALS} epochs with signal. Give more.")
-        self._fitted = Noise(self._model, self._baseline(None) or calibration.baseline(), 0.0)
+        trained = None if self._model.contract.learns_new_people else self._baseline(None)
+        self._fitted = Noise(self._model, trained or calibration.baseline(), 0.0)
         self._fitted.settle_on(signals)
 
     def _noise_of(self, trial: Trial) -> Noise | None:
@@ -120,7 +126,7 @@ class Preprocessor:
 
 
 def _reach(model: Model, calibrate: float | None) -> float:
-    """Unasked, the whitener follows only noise that is familiar, or else a cap that is off would come to look so."""
+    """By default, adapt only within 25× of the training power, so that a detached cap stays flagged."""
     if calibrate is None:
         return FAR_LEVEL if model.contract.follows_noise else 1.0
     return math.inf if calibrate else 1.0

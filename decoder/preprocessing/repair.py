@@ -11,21 +11,21 @@ import numpy as np
 
 from cogstream.decoder.preprocessing.contract import Contract
 from cogstream.decoder.preprocessing.filters import Signal, repairable
+from cogstream.decoder.preprocessing.health import flat_below, railed
 from cogstream.decoder.preprocessing.whitening import Matrix, live_channels, whitener_for, without
 from cogstream.stream.channels import canonical, is_over_eyes
 from cogstream.stream.signal import Samples
 
 Fault = Literal["flat", "railed", "noisy", "nan"]
 UNFAMILIAR = "unfamiliar"
-FAR_LEVEL = 25.0  # times more or less whitened power than in training
-
-_FLAT = 1e-4  # of a channel's usual power
-_NOISY = 100.0  # times the whitened power of the quieter channels
-_BLINK = 70e-6  # volts, peak to peak, at every channel over the eyes
-_RAIL = 0.5e-3
+FAR_LEVEL = 25.0  # times more or less whitened power than in training; days and people differ by less
+_NOISY = 100.0  # times the whitened power of the quieter channels; blinks and muscles stay under it
+_BLINK = 70e-6  # volts, peak to peak, at every channel over the eyes; EEG alone seldom reaches it there
 
 
 class Whitened(NamedTuple):
+    """An epoch as the experts read it, with its bad channels and its flags."""
+
     signal: Signal  # (picks, times), whitened
     faults: dict[int, Fault]
     flags: list[str]
@@ -37,14 +37,14 @@ def _power(signal: Signal) -> Signal:
 
 
 class Whitener:
-    """`levels` is the median whitened energy of a channel in each window, in training."""
+    """Whitens by the noise `covariance`. `levels` is a whitened channel's median energy in each window of training."""
 
     def __init__(self, contract: Contract, covariance: Matrix, levels: tuple[float, ...] | None = None) -> None:
         self.ch_names, self.matrix = contract.ch_names, whitener_for(covariance, contract.ch_names, contract.subtracts)
         self._live = live_channels(covariance)
         self._dead = len(covariance) - int(np.count_nonzero(self._live))
         self.covariance = covariance
-        self._flat = (_FLAT * np.diag(covariance) * self._live).astype(np.float32)
+        self._flat = flat_below(np.diag(covariance) * self._live).astype(np.float32)
         self._picks = np.array(contract.picks)
         self._levels = levels or tuple(float(contract.n_times(window)) for window in contract.windows_ms)
         eyes = [k for k, name in enumerate(contract.ch_names) if is_over_eyes(name)]
@@ -66,8 +66,8 @@ class Whitener:
             if loudest in faults:
                 break
             faults[loudest] = "noisy"
-        if samples is not None:
-            faults |= {channel: "railed" for channel in faults if _is_railed(samples[:, channel])}
+        if faults and samples is not None:
+            faults |= {channel: "railed" for channel in np.flatnonzero(railed(samples)).tolist() if channel in faults}
         flags: list[str] = sorted(set(faults.values()))
         if self._has_blink(signal):
             flags.append("blink")
@@ -77,7 +77,7 @@ class Whitener:
         return Whitened(whitened[self._picks], faults, flags, bool(is_loud))
 
     def corrected(self, correction: Matrix) -> "Whitener":
-        """A cleaner that multiplies a signal by `correction` first. It calls flat what this one does."""
+        """A whitener that multiplies a signal by `correction` first. The same channels count as flat."""
         other = copy.copy(self)
         other.matrix = self.matrix @ correction
         other._without = lru_cache(maxsize=32)(other._matrix_without)
@@ -108,11 +108,6 @@ class Whitener:
 
 
 def passed_through(signal: Signal, level: float) -> Whitened:
-    """A preprocessed epoch: never whitened again, but flagged if its scale is not the model's."""
+    """An epoch that came whitened is left as it is, but flagged if its scale is not the model's."""
     familiar = level / FAR_LEVEL < np.median(_power(signal)) < level * FAR_LEVEL
     return Whitened(signal, {}, [] if familiar else [UNFAMILIAR])
-
-
-def _is_railed(samples: Samples) -> bool:
-    extreme = samples[np.abs(samples).argmax()]
-    return bool(_RAIL < abs(extreme) < np.inf and np.mean(samples == extreme) > 0.1)
