@@ -64,10 +64,13 @@ def test_cross_validation_takes_the_options_of_train(tmp_path):
         script = [(f"{class_}/{k % 5}", response) for k, (class_, response) in enumerate(person.classes(60))]
         as_raw(person.watch(script)).save(tmp_path / f"{name}_raw.fif")
     files, table = sorted(tmp_path.iterdir()), tmp_path / "trials.tsv"
-    text = invoke("evaluate", "--cv", "subject", *files, "--classes", "folders", "--json", "--trials", table)
+    options = "--classes", "folders", "--picks", "Pz,O1,O2", "--window", 500
+    text = invoke("evaluate", "--cv", "subject", *files, *options, "--json", "--trials", table)
     result = msgspec.json.decode(text, type=CrossValidation)
     assert ([fold.name for fold in result.folds], result.gallery) == (["sub-01", "sub-02"], 2)
-    assert result.mean.p < 0.01
+    assert result.mean.p < 0.01 and result.row().window_ms == 500
+    with pytest.raises(InputError, match="T9"):
+        invoke("evaluate", "--cv", "subject", *files, "--picks", "Pz,T9")
     assert len(table.read_text().splitlines()) == 1 + 120
 
 
@@ -78,6 +81,7 @@ def test_cross_validation_takes_the_options_of_train(tmp_path):
         ("model.safetensors run.fif --cv run", "Leave out model.safetensors"),
         ("a.fif b.fif --cv run --gallery g", "--gallery is for a model file"),
         ("model run.fif --preset paper", "--preset trains"),
+        ("model run.fif --window 500", "--window trains"),
         ("model run.fif --from m", "--from trains"),
         ("a.fif b.fif --cv run --steps 2", "--steps is for a model file"),
         ("a.json b.json --trials t.tsv", "--trials needs recordings"),

@@ -15,7 +15,7 @@ from typer import Argument, Context, Exit, Option
 from cogstream.decoder.pictures.settings import PictureSettings
 from cogstream.stream.errors import InputError
 from cogstream.tools.commands import options
-from cogstream.tools.commands.train import Classes, Preset
+from cogstream.tools.commands.train import Classes, Picks, Preset, Window, names_in
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _TO_READ = {"split", "channels", "eeg", "markers"}
 _TO_TEST = {"trials", "report", "events", "delay_ms", "onsets", "calibrate", "confidence", "experts", "device"}
 _OF_MODEL = {"gallery", "images", "pictures", "networks"}
 _OF_GENERATOR = {"sdxl", "ip_adapter", "steps", "decoder", "prior_steps"}
-_OF_FOLDS = {"stimuli", "preset", "classes", "epochs", "start", "allow_confounded"}
+_OF_FOLDS = {"stimuli", "preset", "classes", "epochs", "start", "allow_confounded", "picks", "window_ms"}
 
 
 class Grouping(StrEnum):
@@ -61,6 +61,8 @@ def evaluate(
     ] = None,
     preset: Annotated[Preset | None, Option(help=_AS_IN_TRAIN)] = None,
     classes: Annotated[Classes | None, Option(help=_AS_IN_TRAIN)] = None,
+    picks: Picks = None,
+    window: Window = None,
     epochs: Annotated[int | None, Option(min=1, metavar="N", help=_AS_IN_TRAIN)] = None,
     start: Annotated[list[Path] | None, Option("--from", metavar="MODEL", help=_AS_IN_TRAIN)] = None,
     allow_confounded: Annotated[bool, Option("--allow-confounded", help=_AS_IN_TRAIN)] = False,
@@ -88,9 +90,9 @@ def evaluate(
     device: options.Device = None,
 ) -> None:
     """Test a model on recordings that it never saw, or cross-validate. Given only --json results, print their mean."""
-    values = locals() | {"delay_ms": delay, "experts": expert}
+    values = locals() | {"delay_ms": delay, "experts": expert, "picks": names_in(picks), "window_ms": window}
     given = {name: value for name, value in values.items() if value is not None and value is not False}
-    flags = {parameter.name: parameter.opts[0] for parameter in context.command.params}
+    flags = {parameter.name: parameter.opts[0] for parameter in context.command.params} | {"window_ms": "--window"}
 
     def those_of(names: set[str]) -> dict[str, Any]:
         return {

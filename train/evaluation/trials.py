@@ -232,7 +232,8 @@ def _add(
     model, header = predictions.scorer.model, recording.header
     windows, rows = defaultdict[int, list[Answer]](list), dict[int, tuple[Trial, TrialRow]]()
     in_questions, prints, warnings = list[Outcome](), list[Floats](), list[str]()
-    for outcome in track(pipeline.read(recording), header.name, len(recording.events) * len(model.contract.windows_ms)):
+    n_outcomes = len(recording.events) * len(model.contract.windows_ms)
+    for outcome in track(pipeline.read(recording, batched=True), header.name, n_outcomes):
         if isinstance(outcome, DecisionState):
             in_questions.append(outcome)
             continue

@@ -17,20 +17,18 @@ from cogstream.train.evaluation.trials import Predictions
 from cogstream.train.report.figures import Section
 from cogstream.train.report.text import counted, decimal, listed, p_is, percent
 
-_BY_NAME = {
-    "template": "a match to each class's evoked response that allows for each trial's latency and amplitude",
-    "linear": "a linear discriminant with a stationary noise covariance (Sosulski and Tangermann, 2022)",
-    "broadband": "a linear discriminant with a stationary noise covariance (Sosulski and Tangermann, 2022)",
-    "ERP covariance": "a linear discriminant on ERP covariances in the tangent space (Barachant and Congedo, 2014)",
-    "LDA": "shrinkage linear discriminant analysis on the strongest spatial components",
-    "power": "a linear discriminant on the covariances of rhythms in the tangent space",
-}
-_BY_KIND = {  # the first word of any other built-in expert's name
+_EXPERTS = {  # by the first word of their names. The last four are only in the files of earlier releases
+    "template": "a matched filter for each class's evoked response, under a stationary noise covariance (Sosulski and "
+    "Tangermann, 2022), that allows for each trial's latency and variance",
+    "covariance": "a linear model of each epoch's covariance in the tangent space (Barachant and Congedo, 2014)",
+    "LDA": "a regularised linear discriminant",
     "linear": "ridge regression on the spatially filtered samples",
-    "normalised": "ridge regression on the spatially filtered samples at unit energy",
-    "covariance": "ridge regression on covariance matrices in the tangent space (Barachant and Congedo, 2014)",
-    "mlp": "a residual multilayer perceptron",
+    "MLP": "a residual multilayer perceptron",
     "paper": "CognitionCapturer's EEG encoder (Zhang et al., 2025)",
+    "ERP": "a linear discriminant on ERP covariances in the tangent space (Barachant and Congedo, 2014)",
+    "broadband": "a broadband linear discriminant",
+    "power": "a linear discriminant on the covariances of rhythms in the tangent space",
+    "normalised": "ridge regression on the spatially filtered samples at unit energy",
 }
 _ORIGINS = {"earlier": ", from an earlier model", "tuned": ", trained further from an earlier model"}  # begin a name
 _VERDICTS = {
@@ -136,23 +134,27 @@ def _onset_rule(timing: Timing) -> str:
 def _decoder(fold: Predictions) -> Iterator[str]:
     """The experts that gave the final answers. Each person of a model may have others."""
     model, training = fold.scorer.model, fold.scorer.model.training
-    scorers = dict.fromkeys(each.scorer for each in fold.scored)
-    experts = sorted({_expert(member) for scorer in scorers for member in scorer.model.blends[-1].members})
-    what = experts[0] if len(experts) == 1 else f"a weighted sum of: {'; '.join(experts)}"
+    scorers, has_classes = dict.fromkeys(each.scorer for each in fold.scored), model.has_classes
+    experts = sorted({_expert(member, has_classes) for each in scorers for member in each.model.blends[-1].members})
+    what = (
+        experts[0]
+        if len(experts) == 1
+        else f"a weighted sum of{' some or all of' * (len(scorers) > 1)}: {'; '.join(experts)}"
+    )
     yield f"The decoder (preset “{training['preset']}”, seed {training['seed']}) was {what}."
     if training["cogstream"] != version("cogstream"):
         yield f"It was trained with version {training['cogstream']}."
     if training["preset"] == "paper":
-        yield "The loss was cross-entropy." if model.has_classes else "The loss was contrastive."
+        yield "The loss was cross-entropy." if has_classes else "The loss was contrastive."
     if earlier := training.get("from"):
         yield f"Training started from {counted(len(earlier), 'earlier model')} ({listed(earlier)})."
 
 
-def _expert(member: Member) -> str:
+def _expert(member: Member, has_classes: bool) -> str:
     """By its name, since an expert from another model may be wrapped in one of another kind."""
     first, _, rest = member.name.partition(" ")
     origin, name = (_ORIGINS[first], rest) if first in _ORIGINS else ("", member.name)
-    described = _BY_NAME.get(name) or _BY_KIND.get(name.partition(" ")[0].lower())
+    described = _EXPERTS.get("LDA" if has_classes and name == "linear" else name.partition(" ")[0])
     if isinstance(member.expert, OwnExpert) or described is None:
         return f"the expert “{member.name}”"
     return described + origin
@@ -182,7 +184,7 @@ def _validation(result: Evaluation, folds: Sequence[Predictions]) -> Iterator[st
     yield f"It was trained on {counted(training['trials'], 'trial')} from {source} to {_task(model)}."
     yield f"Its settings and probabilities were fitted on held-out {training['held_out']} of the training data."
     if learned := training.get("learned"):
-        yield f"It then learned from {learned:,} more trials as it ran, {training['trials'] + learned:,} in all."
+        yield f"It then learned from {learned:,} more trials as it ran, {model.n_trials:,} in all."
     source = counted(len(folds[0].runs), "recording")
     yield f"It was tested on {counted(result.trials, 'other trial')} from {source}, decoded as they would be live."
 

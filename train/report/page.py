@@ -156,8 +156,7 @@ def _about(
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         about["Model"] = f"{files['model']} ({about['Model']}, SHA-256 {digest[:16]}…)"
     if len(folds) == 1:
-        n_trials = model.training["trials"] + model.training.get("learned", 0)
-        about["Trained on"] = f"{listed(model.training['recordings'], 40)}; {counted(n_trials, 'trial')}"
+        about["Trained on"] = f"{listed(model.training['recordings'], 40)}; {counted(model.n_trials, 'trial')}"
     about |= {
         "Gallery": f"{files['gallery']}; {result.gallery:,} stimuli" if "gallery" in files else "",
         "Tested on": f"{listed([run.name for run in runs], 40)}; {counted(result.trials, 'trial')}",

@@ -86,3 +86,9 @@ def test_folds_that_share_pictures_are_not_zero_shot(methods_of_folds):
 def test_a_released_model_is_described_by_what_it_does(name, said):
     methods = methods_of(RELEASED / f"0.1.0/{name}.safetensors", RELEASED / "0.1.0/recording.vhdr")
     assert said in methods and not re.search("low-pass|line noise|Sosulski|adapted|the expert “", methods)
+
+
+@pytest.mark.parametrize("name", ["classes", "from", "pictures"])
+def test_every_built_in_expert_of_format_2_is_described(name):
+    recording = RELEASED / f"0.2.0/{'pictures' if name == 'pictures' else 'classes'}_raw.fif"
+    assert "the expert “" not in methods_of(RELEASED / f"0.2.0/{name}.safetensors", recording)
