@@ -31,7 +31,10 @@ def test_the_epochs_are_the_samples_that_decoding_cuts(runs):
 
 def test_raw_and_epochs_train_and_test_alike(runs):
     training, test = map(as_raw, runs)
-    from_raw, from_epochs = evaluate(fit([training]), test), evaluate(fit(read_epochs(training)), [read_epochs(test)])
+    from_raw, from_epochs = (
+        evaluate(fit([training], validate=False), test),
+        evaluate(fit(read_epochs(training), validate=False), [read_epochs(test)]),
+    )
     assert from_raw.auc.value > 0.8 and from_epochs.auc.value == pytest.approx(from_raw.auc.value, abs=0.02)
 
 

@@ -16,11 +16,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.terminal import brief
-from cogstream.tools.reproduce.plan import ReproductionSettings
+
+if TYPE_CHECKING:  # a job's process then imports torch only if its work does
+    from cogstream.tools.reproduce.plan import ReproductionSettings
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +60,7 @@ class _Job(NamedTuple):
         return importlib.import_module("submitit.helpers").DelayedSubmission(self, device)
 
 
-def check_slurm(settings: ReproductionSettings) -> None:
+def check_slurm(settings: "ReproductionSettings") -> None:
     """Refuse, before any work, to use a cluster that cannot be reached, or a time limit that is none."""
     _minutes(settings.sbatch.get("time", ""))
     if not importlib.util.find_spec("submitit"):
@@ -67,7 +69,7 @@ def check_slurm(settings: ReproductionSettings) -> None:
         raise InputError("There is no sbatch here. Run this on the cluster's login node, or leave out --slurm.")
 
 
-def run_jobs(jobs: Mapping[str, Work], logs: Path, settings: ReproductionSettings) -> Iterator[Outcome]:
+def run_jobs(jobs: Mapping[str, Work], logs: Path, settings: "ReproductionSettings") -> Iterator[Outcome]:
     """Yield each job's outcome as it ends. Its output is added to `logs/NAME.log`."""
     logs.mkdir(exist_ok=True)
     for name in jobs:
@@ -78,7 +80,7 @@ def run_jobs(jobs: Mapping[str, Work], logs: Path, settings: ReproductionSetting
         yield name, note.read_text("utf-8") if note.exists() else crash
 
 
-def devices(settings: ReproductionSettings) -> list[str | None]:
+def devices(settings: "ReproductionSettings") -> list[str | None]:
     """The device of each job that may run at one time: the named one, or else the GPUs in turn."""
     import torch
 
@@ -126,7 +128,7 @@ def _as_child(job: _Job, device: str | None, n_jobs: int) -> None:
     job(device)
 
 
-def _on_cluster(jobs: Sequence[_Job], logs: Path, settings: ReproductionSettings) -> Iterator[Outcome]:
+def _on_cluster(jobs: Sequence[_Job], logs: Path, settings: "ReproductionSettings") -> Iterator[Outcome]:
     import submitit
 
     wants_gpu = settings.device != "cpu" and not any(name.startswith("gpus") for name in settings.sbatch)

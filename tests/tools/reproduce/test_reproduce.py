@@ -9,15 +9,16 @@ import time
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import msgspec
 import psutil
 import pytest
-from live import COGSTREAM, invoke
+from live import invoke
 
 from cogstream.decoder.stimuli import Stimuli
 from cogstream.stream.errors import InputError
-from cogstream.tools.reproduce import jobs
+from cogstream.tools.reproduce import jobs, run
 from cogstream.tools.reproduce.plan import ReproductionSettings, make_plan
 from cogstream.tools.reproduce.run import reproduce
 from cogstream.tools.reproduce.tables import make_tables
@@ -32,8 +33,8 @@ SETTINGS = ReproductionSettings(epochs=1, device="cpu")
 def dataset(tmp_path_factory):
     """Two tiny subjects, with their features beside them."""
     folder = tmp_path_factory.mktemp("things")
-    simulation.random_stimuli(30, 2, 2, {"image": 16}).save(folder / "shown.safetensors")
-    sizes = "--test-images", 6, "--repetitions", 1, "--test-repetitions", 4, "--sfreq", 250, "--strength", 4
+    simulation.random_stimuli(26, 2, 2, {"image": 16}).save(folder / "shown.safetensors")
+    sizes = "--test-images", 6, "--repetitions", 1, "--test-repetitions", 2, "--sfreq", 250, "--strength", 4
     invoke("simulate", folder / "data", "--subjects", 2, "--stimuli", folder / "shown.safetensors", *sizes)
     return folder / "data"
 
@@ -54,25 +55,19 @@ def in_process(monkeypatch):
     monkeypatch.setattr(jobs, "run_jobs", run_jobs)
 
 
-def test_killed_and_resumed_it_gives_the_same_tables(dataset, tmp_path, in_process):
-    out, whole = tmp_path / "killed", tmp_path / "whole"
-    command = [*COGSTREAM, "reproduce", str(dataset), "-o", str(out), "--epochs", "1", "--device", "cpu"]
-    with subprocess.Popen(command) as process:
-        while not (out / "sub-01/paper.safetensors").exists():
-            assert process.poll() is None
-            time.sleep(0.01)
-        children = psutil.Process(process.pid).children()
-        process.kill()
-    while any(child.is_running() and child.status() != "zombie" for child in children):
-        time.sleep(0.01)
-    assert not (out / "sub-02").exists()
+def test_stopped_and_resumed_it_keeps_what_was_finished_and_only_for_the_same_data(
+    dataset, tmp_path, in_process, monkeypatch
+):
+    out = tmp_path / "out"
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(run, "evaluate", Mock(side_effect=KeyboardInterrupt))
+        reproduce(dataset, out, SETTINGS)
     written = (out / "sub-01/paper.safetensors").stat().st_mtime_ns
-
-    reproduce(dataset, out, SETTINGS)
-    summary, top1, _ = reproduce(dataset, whole, SETTINGS).tables
+    assert "sub-02" in invoke("reproduce", dataset, "-o", out, "--epochs", 1, "--device", "cpu")
     assert (out / "sub-01/paper.safetensors").stat().st_mtime_ns == written
-    assert (out / "tables.md").read_text("utf-8") == (whole / "tables.md").read_text("utf-8")
-    assert "simulated" in summary.title and "over 4 repetitions" in summary.caption
+    summary, top1, _ = reproduce(dataset, out, SETTINGS).tables
+    assert f"| {' | '.join(top1.rows[0])} |" in (out / "tables.md").read_text("utf-8")
+    assert "simulated" in summary.title and "over 2 repetitions" in summary.caption
     assert top1.columns == ("method", "sub-01", "sub-02", "mean")
     assert top1.rows[1] == ("  published", "30.5", "30.5", "30.5")
     result = json.loads((out / "sub-02/live.json").read_bytes())
@@ -213,3 +208,18 @@ def test_unit_length_features_rule_table_3_out_at_the_start(copy):
         copy / "train-stimuli.safetensors"
     )
     assert "unit length" in make_plan(copy, copy / "out", SETTINGS).no_pictures
+
+
+def test_a_job_ends_with_a_command_that_is_killed(tmp_path):
+    program = "list(jobs._here([jobs._Job(time.sleep, 'job', pathlib.Path(sys.argv[1]))], [60]))"  # 60 as its device
+    imports = "import pathlib, sys, time; from cogstream.tools.reproduce import jobs"
+    with subprocess.Popen([sys.executable, "-c", f"{imports}; {program}", tmp_path]) as process:
+        while not (tmp_path / "job.log").exists():
+            assert process.poll() is None
+            time.sleep(0.01)
+        children = psutil.Process(process.pid).children()
+        process.kill()
+    deadline = time.monotonic() + 20
+    while any(child.is_running() and child.status() != "zombie" for child in children):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

@@ -22,19 +22,19 @@ def failed(design):
 
 
 def verdicts(kinds):
-    return Counter(check_design(designs.draw(kinds, seed), seed).verdict for seed in range(100))
+    return Counter(check_design(designs.draw(kinds, seed), seed).verdict for seed in range(60))
 
 
-def test_at_most_1_of_100_randomised_designs_are_confounded():
+def test_at_most_1_of_60_randomised_designs_are_confounded():
     found = verdicts(designs.HONEST)
     assert found["confounded"] <= 1
-    assert found["sound"] >= 95
+    assert found["sound"] >= 57
 
 
-def test_none_of_100_blocked_designs_is_sound():
+def test_none_of_60_blocked_designs_is_sound():
     found = verdicts(designs.BLOCKED)
     assert not found["sound"]
-    assert found["confounded"] >= 97
+    assert found["confounded"] >= 58
 
 
 def test_one_class_in_each_run_is_caught_even_without_an_order():

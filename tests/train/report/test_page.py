@@ -267,7 +267,7 @@ def test_wide_names_leave_the_confusion_matrix_most_of_its_figure():
 
 
 def test_a_notebook_goes_from_a_speller_to_a_plot_a_score_and_a_report(data, tmp_path):
-    run = data / "speller/sub-09/run1_raw.fif"
+    run = data / "speller/sub-09/run2_raw.fif"
     epochs = read_epochs(run).apply_baseline()
     evokeds = {"attended": epochs["attended"].average(), "ignored": epochs["not attended"].average()}
     assert [each.nave for each in evokeds.values()] == [150, 750]
