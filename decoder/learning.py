@@ -34,7 +34,7 @@ from cogstream.decoder.model import Model
 from cogstream.decoder.monitor import Reliability
 from cogstream.decoder.outputs import Answer
 from cogstream.decoder.preprocessing.filters import Signal
-from cogstream.decoder.preprocessing.leakage import Prints, fingerprint, joined, which_known
+from cogstream.decoder.preprocessing.leakage import Excerpt, SeenTrials, excerpt_of, fingerprints_of
 from cogstream.decoder.runtime.device import CPU
 from cogstream.decoder.runtime.scheduler import Scheduler
 from cogstream.decoder.scoring.calibration import Fusion, decision_offset, evidence_shrinkage, shortlist_threshold
@@ -59,7 +59,7 @@ class _Example:
     signals: list[Signal]  # whitened, for each window
     candidates: tuple[str, ...] | None
     p: float  # what its final answer gave to that stimulus
-    fingerprint: Prints
+    excerpt: Excerpt
     held_out: list[Tensor] | None = None  # for each window, each base learner's outputs from before it saw this trial
 
 
@@ -187,9 +187,9 @@ class _Refitter:
 
     def repeats_among(self, latest: Sequence[_Example]) -> set[int]:
         """Which of the `latest` examples training or an earlier refit has met. The others count as met from now on."""
-        fingerprints = np.stack([each.fingerprint for each in latest])
-        is_known = which_known(fingerprints, self._fingerprints)
-        self._fingerprints = joined(fingerprints[~is_known], self._fingerprints)
+        excerpts, contract = [each.excerpt for each in latest], self._start.contract
+        is_known = SeenTrials(contract, self._fingerprints).among(excerpts)
+        self._fingerprints = np.concatenate([self._fingerprints, fingerprints_of(excerpts, contract)[~is_known]])
         return {each.number for each, known in zip(latest, is_known, strict=True) if known}
 
     @torch.no_grad()
@@ -335,8 +335,8 @@ def _example(answer: Answer, signals: list[Signal]) -> _Example | None:
     if (place := answer.ranking.place_of(truth)) is None:
         return None
     showing = (trial.question, truth) if trial.question and not model.attention else trial.number
-    prints = fingerprint(answer.prepared.resampled, model.contract, trial.marker)
-    return _Example(trial.number, truth, showing, signals, trial.candidates, float(answer.ranking.p[place]), prints)
+    excerpt = excerpt_of(answer.prepared.resampled, model.contract, trial.marker)
+    return _Example(trial.number, truth, showing, signals, trial.candidates, float(answer.ranking.p[place]), excerpt)
 
 
 def _epochs(examples: Sequence[_Example], window: int) -> Tensor:

@@ -199,8 +199,7 @@ class Model:
             mean = np.linalg.pinv(whitener, 1e-6)[np.ix_(contract.picks, contract.picks)] @ mean
         info = mne.create_info([contract.ch_names[pick] for pick in contract.picks], contract.sfreq, "eeg")
         n_trials = round(self.training["trials"] * (1 if label is None else float(shares[labels.index(label)])))
-        evoked = mne.EvokedArray(mean, info, comment=label or "all trials", nave=n_trials, verbose=False)
-        return evoked.set_montage("standard_1005", match_case=False, on_missing="ignore", verbose=False)
+        return mne.EvokedArray(mean, info, comment=label or "all trials", nave=n_trials, verbose=False)
 
     def bind(self, experts: object) -> None:
         """Give the user's own experts their code: one factory for each, in the order of training."""

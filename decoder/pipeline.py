@@ -353,6 +353,8 @@ def status_of(pipeline: Pipeline) -> Status:
         verdict=training["verdict"],
         simulated=bool(header and header.simulated) or training["simulated"],
         classes=scorer.model.has_classes,
+        attention=scorer.model.attention,
+        confidence=pipeline.settings.confidence,
         pooling=pipeline.pools,
         unreliable=pipeline.state.warning,
         learning=pipeline.learner.progress if pipeline.learner else None,
@@ -369,8 +371,7 @@ def warnings_of(pipeline: Pipeline) -> list[str]:
         warnings += noise.warnings()
     if pipeline.learner:
         warnings += pipeline.learner.warnings
-    if pipeline.scheduler.failure:
-        warnings.append(pipeline.scheduler.failure)
+    warnings += filter(None, [pipeline.scheduler.failure, pipeline.cutter.experiment.refusal])
     if state.n_expert_failures:
         warnings.append(
             f"An expert of your own failed or hung, so it is missing from {state.n_expert_failures} answers."

@@ -15,7 +15,7 @@ from torch import Tensor
 from cogstream.decoder.model import POOLED, UNNAMED, subject_of
 from cogstream.decoder.preprocessing.contract import Contract, timing_for
 from cogstream.decoder.preprocessing.filters import Resampler, Signal
-from cogstream.decoder.preprocessing.leakage import Prints, fingerprint
+from cogstream.decoder.preprocessing.leakage import Prints, excerpt_of, fingerprints_of
 from cogstream.decoder.preprocessing.repair import UNFAMILIAR, Whitener
 from cogstream.decoder.preprocessing.whitening import Matrix, live_channels, plain_covariance, robust_covariance
 from cogstream.decoder.runtime.tensors import subsample
@@ -244,9 +244,10 @@ class _Collector:
 
     def _fingerprints(self, trials: Sequence[tuple[Trial, int]], finals: Signal) -> Prints:
         """Refuse a recording whose trials an earlier one had: they would be held out and trained on at once."""
-        prints = np.stack(
-            [fingerprint(epoch, self._contract, trial.marker) for (trial, _), epoch in zip(trials, finals, strict=True)]
-        )
+        excerpts = [
+            excerpt_of(epoch, self._contract, trial.marker) for (trial, _), epoch in zip(trials, finals, strict=True)
+        ]
+        prints = fingerprints_of(excerpts, self._contract)
         for (_, run), row in zip(trials, prints, strict=True):
             first = self._first_seen.setdefault(row[:-1].tobytes(), run)
             if first != run and np.count_nonzero(row) > len(row) // 4:

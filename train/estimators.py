@@ -259,6 +259,7 @@ class _Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         header, epochs = _as_array(X, self.sfreq, self.tmin)
         if len(labels) != len(epochs) or (runs is not None and np.shape(runs) != (len(epochs),)):
             raise InputError(f"X has {len(epochs)} epochs. Give y and groups a row for each.")
+        self._n_channels = epochs.shape[1]
         amplitudes = np.nan_to_num(subsample(epochs, at_most=100).std(axis=2))
         self._to_volts = _TYPICAL_VOLTS / np.median(amplitudes[amplitudes > 0]) if amplitudes.any() else 1.0
         ids = np.array(stimuli.ids)[labels]
@@ -271,6 +272,8 @@ class _Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         check_is_fitted(self, "model_")
         model = replace(self.model_, contract=replace(self.model_.contract, follows_noise=False))
         header, epochs = _as_array(X, self.sfreq, self.tmin)
+        if epochs.shape[1] != self._n_channels:
+            raise InputError(f"X has {epochs.shape[1]} channels, and the estimator was fitted on {self._n_channels}.")
         recording = _back_to_back(header, epochs, self._to_volts, np.full(len(epochs), ""), np.ones(len(epochs), bool))
         return load(model, device=self.device).decode_recording(recording)
 

@@ -152,13 +152,19 @@ class Resampler:
         minds_drift = contract.drift == "removed if steep" and not header.preprocessed
         steps = Steps(contract.sfreq, 0, contract.cutoff, drifts, mains == "removed", is_centred=minds_drift)
         self._windows = [
-            _Operator(grid, steps._replace(n_times=contract.n_times(window)), mains == "removed if loud", minds_drift)
+            _Operator(
+                grid,
+                steps._replace(n_times=contract.n_times(window)),
+                mains == "removed if loud",
+                minds_drift,
+                bool(contract.subtracts),
+            )
             for grid, window in zip(grids, contract.windows_ms, strict=True)
         ]
         self._for_noise = self._windows[-1]
         if contract.preprocessed and not header.preprocessed:  # as the training files' own whitener was fitted
             n_times = round(contract.windows_ms[-1] * contract.noise_sfreq / 1000)
-            self._for_noise = _Operator(grids[-1], Steps(contract.noise_sfreq, n_times), mains != "kept", False)
+            self._for_noise = _Operator(grids[-1], Steps(contract.noise_sfreq, n_times), mains != "kept", False, False)
 
     def resample(self, window: int, samples: Samples, trial: object = None) -> Signal:
         """X @ R: (channels, times), not yet whitened. A channel that the file marks as bad comes out flat.
@@ -192,7 +198,8 @@ class _Operator:
     The product is always head + tail, split at the same sample, so keeping a preview's head changes no digit.
     """
 
-    def __init__(self, grid: Grid, steps: Steps, minds_mains: bool, minds_drift: bool) -> None:
+    def __init__(self, grid: Grid, steps: Steps, minds_mains: bool, minds_drift: bool, is_bipolar: bool) -> None:
+        self._is_bipolar = is_bipolar  # whether drift is judged between channels, so that the reference plays no part
         self._n_times, self._split = steps.n_times, max(grid.size - round(_TAIL_SECONDS * grid.sfreq), 0)
         self._matrix, self._without_mains, self._drift_waves = time_operator(grid, steps), None, None
         if minds_mains:
@@ -220,7 +227,9 @@ class _Operator:
             return np.ascontiguousarray(signal)
         drift = measured @ self._drift_waves
         rest = signal - drift
-        ratios = np.fmax(np.vecdot(measured, measured) / np.vecdot(rest, rest), 0)  # 0 for a flat or NaN channel
+        judged = (np.diff(each, axis=0) for each in (measured, rest)) if self._is_bipolar else (measured, rest)
+        of_drift, of_rest = (np.vecdot(each, each) for each in judged)
+        ratios = np.fmax(of_drift / of_rest, 0)  # 0 for a flat or NaN channel
         steepness = float(np.sort(ratios)[len(ratios) // 2]) * self._n_times / _STEEP
         return np.asarray(rest + drift / (1 + steepness * steepness))
 

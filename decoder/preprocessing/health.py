@@ -16,7 +16,7 @@ from cogstream.stream.messages import Channel, Trace
 from cogstream.stream.signal import Samples
 
 SECONDS = 2.0  # of signal to judge by: four segments, of which a blink touches two at most
-DEAD_VOLTS = 1.1e-6  # RMS. A shorted or dead input has 0.2 to 1 µV of the amplifier's noise, and EEG has more
+DEAD_VOLTS = 0.85e-6  # RMS. A shorted input has up to 1 µV of the amplifier's noise, and less than this under 45 Hz
 DEAD_SHARE = 0.1  # of a channel's usual power; one that was always as quiet, as beside the reference, is not dead
 FLAT_SHARE = 1e-4  # of its usual power, under which a channel is flat however many volts that is
 _SEGMENT = 0.5  # seconds, which makes the spectrum's lines 2 Hz apart

@@ -1,8 +1,10 @@
-"""Knows a trial by its signal, so that no renaming, shift, filter, resampling or new reference makes it a test.
+"""Knows a training trial by its signal, so that no renaming, shift, filter or cleaning makes it a test.
 
-A print is a coarse copy of the trial. All channels are mixed into four, with weights that sum to zero and so ignore the
-reference. They are filtered to about 5-17 Hz, which ordinary filters leave alone, and sampled every 24 ms on a grid
-through their highest peak. That peak moves with the signal, so two prints are compared at one alignment only.
+A trial's fingerprint is a coarse copy of it. All channels are mixed into four, with weights that sum to zero and so
+ignore the reference. They are filtered to about 5-17 Hz, which ordinary filters leave alone, and sampled every 24 ms.
+
+Fingerprints are compared after whitening the four mixtures. A source that has been removed, such as a loud electrode
+that was marked as bad or a component of ICA, then counts for a quarter at most, however large it was.
 """
 
 import zlib
@@ -16,6 +18,7 @@ from numpy.typing import NDArray
 from cogstream.decoder import legacy
 from cogstream.decoder.preprocessing.contract import Contract
 from cogstream.decoder.preprocessing.filters import Resampler, Signal
+from cogstream.decoder.runtime.tensors import subsample
 from cogstream.stream.channels import canonical
 from cogstream.stream.errors import InputError
 from cogstream.stream.markers import Marker
@@ -24,75 +27,106 @@ from cogstream.stream.timing.epocher import Epoch
 from cogstream.stream.timing.retiming import Timing
 from cogstream.stream.timing.trials import TrialCutter
 
-Prints = NDArray[Any]  # a row for each trial: the values, then the peak's slot, its tick within that, and the marker
+Prints = NDArray[Any]  # a row for each trial: the values, the slot of their peak, the tick of their grid, the marker
 Rows = NDArray[np.intp]
 
-_MIXES, _SLOTS = 4, 22
-_TICK_MS, _TICKS_PER_SLOT = 2, 12
-_WAVELET_MS = 22.0  # a Ricker wavelet's standard deviation
-_MARGIN_MS = 80  # that the wavelet needs to either side
+# Model files fix these: a fingerprint has 4 mixtures at 22 slots, each slot 12 ticks of 2 ms after the one before.
+_MIXES, _SLOTS, _TICKS_PER_SLOT, _TICK_MS = 4, 22, 12, 2
+_WAVELET_MS, _MARGIN_MS = 22.0, 80  # the standard deviation of the Ricker wavelet that filters, and its reach
 
-_IDENTICAL, _UNCHANGED, _ALIKE = 0.99999, 0.9995, 0.9  # correlations
-_CLOSER = 3.0  # how many times closer a match is than any other trial, so that a strong response makes none
-_NEIGHBOURS = 8  # trials that may overlap a match, and so are not other trials
-_LEAST_OVERLAP = 8  # slots
-_JITTER_MS = 12
-_NEAR_MS = 160  # farther off, a trial may be a neighbour of a training trial that shares some of its samples
-_LEAST_RUN, _LEAST_FAR_RUN = 6, 20  # matches in a row at one shift
-_LONGEST_STEP = 32  # trials, from one of them to the next
-_SAME_MARKERS = 0.95
-_AT_ONCE = 256
+_CLOSER = 1.5  # a match is so many times closer than any other trial; among unrelated ones, the best two are alike
+_LEAST_OVERLAP = 8  # slots; fewer match by chance
+_NEAR_MS = 160  # at larger shifts, a trial may be a training trial's neighbour that shares some of its samples
+_LEAST_RUN, _LEAST_FAR_RUN = 6, 20  # matches in the same order, which chance does not give
 
 
-def fingerprint(resampled: Signal, contract: Contract, marker: Marker | None) -> Prints:
-    """The print of a final window, (channels, times), of the kind that the contract's model keeps."""
+class Excerpt(NamedTuple):
+    """What is kept of a trial, to make its fingerprint or to look for it among others."""
+
+    values: Signal  # the mixtures, (4, times); for a model of format 1, its exact fingerprint
+    marker: int  # a checksum
+
+
+def excerpt_of(resampled: Signal, contract: Contract, marker: Marker | None) -> Excerpt:
+    """The excerpt of a final window (channels, times) before whitening."""
     if not np.isfinite(resampled.sum()):
         resampled = np.nan_to_num(resampled, posinf=0, neginf=0)
+    checksum = zlib.crc32(marker.id.encode(errors="replace")) % 128 if marker else 0
     if contract.fingerprints == "exact":
-        return legacy.exact_fingerprint(resampled, contract.picks)
+        return Excerpt(legacy.exact_fingerprint(resampled, contract.picks), checksum)
     has_all = len(resampled) == len(contract.ch_names)
     names = contract.ch_names if has_all else tuple(contract.ch_names[k] for k in contract.picks)
-    mixed = _mixes(names) @ resampled @ _band_pass(resampled.shape[1], contract.sfreq)
-    slot, tick = divmod(int(np.square(mixed).sum(axis=0).argmax()), _TICKS_PER_SLOT)
-    values = mixed[:, tick::_TICKS_PER_SLOT].T.ravel()
-    row = np.zeros(_SLOTS * _MIXES + 3, np.int8)
-    row[: len(values)] = np.rint(values * (127 / max(float(np.abs(values).max()), 1e-30)))
-    row[-3:] = slot, tick, zlib.crc32(marker.id.encode(errors="replace")) % 128 if marker else 0
-    return row
+    return Excerpt(_mixes(names) @ resampled, checksum)
 
 
-def joined(own: Prints, inherited: Prints) -> Prints:
-    """The prints of two models, which are of one kind, in the order of their trials."""
-    return np.concatenate([inherited, own])
+def fingerprints_of(excerpts: Sequence[Excerpt], contract: Contract) -> Prints:
+    """The fingerprints that a model stores. Each one's grid runs through its highest peak."""
+    if contract.fingerprints == "exact":
+        return np.stack([excerpt.values for excerpt in excerpts])
+    filtered = _filtered(excerpts, contract.sfreq)
+    slots, ticks = np.divmod(np.square(filtered).sum(axis=2).argmax(axis=1), _TICKS_PER_SLOT)
+    values = filtered[np.arange(len(excerpts))[:, None], ticks[:, None] + _TICKS_PER_SLOT * np.arange(_SLOTS)]
+    values = np.rint(values * (127 / np.abs(values).max(axis=(1, 2), keepdims=True).clip(1e-30)))
+    return np.column_stack([values.reshape(len(excerpts), -1), slots, ticks, [t.marker for t in excerpts]]).astype(
+        np.int8
+    )
 
 
-def count_known(prints: Prints, known: Prints) -> int:
-    return int(which_known(prints, known).sum())
+class SeenTrials(NamedTuple):
+    """The trials that a model has learned from, in their order, and the contract by which they were cut."""
+
+    contract: Contract
+    prints: Prints
+
+    def among(self, excerpts: Sequence[Excerpt]) -> NDArray[np.bool_]:
+        """Which of `excerpts`, in the order of their trials, are surely among these.
+
+        An unchanged trial counts alone. Changed ones count if six match in order at one shift. Beyond 160 ms it takes
+        20, with the same markers. Some changed trials go unseen, so this is a lower bound.
+        """
+        if not excerpts:
+            return np.zeros(0, bool)
+        if self.contract.fingerprints == "exact":
+            return legacy.exactly_known(fingerprints_of(excerpts, self.contract), self.prints)
+        comparison, markers = (
+            _Comparison(_filtered(excerpts, self.contract.sfreq), self.prints),
+            np.array([t.marker for t in excerpts]),
+        )
+        is_known = np.zeros(len(excerpts), bool)
+        for shift in {0, comparison.likeliest_shift()}:
+            best, distance, next_distance = comparison.nearest(shift)
+            stands_out = _CLOSER * distance < next_distance
+            is_known |= stands_out & (distance < comparison.by_rounding) & (shift == 0)
+            for run in _runs(np.flatnonzero(stands_out), best):
+                has_same_markers = np.mean(markers[run] == self.prints[best[run], -1]) >= 0.95
+                is_known[run] |= abs(shift) * _TICK_MS <= _NEAR_MS or (len(run) >= _LEAST_FAR_RUN and has_same_markers)
+        return is_known
+
+    def count_in(self, recording: Recording) -> int:
+        """How many of `recording`'s trials are among these, when it is cut as they were."""
+        contract, header = self.contract, recording.header
+        try:
+            resampler, timing = Resampler(contract, header), Timing.of(header).otherwise(contract.timing)
+            cuts = TrialCutter(contract.events, {}).read(recording, resampler.shape, timing)
+            epochs = (cut for cut in cuts if isinstance(cut, Epoch) and cut.final)
+            excerpts = [excerpt_of(resampler.resample(e.window, e.samples), contract, e.trial.marker) for e in epochs]
+        except InputError:  # that model could not have been trained on it
+            return 0
+        return int(self.among(excerpts).sum())
 
 
-def which_known(prints: Prints, known: Prints) -> NDArray[np.bool_]:
-    """How many of `prints` are surely among `known`. Both are in the order of their trials.
+def gathered(own: SeenTrials, inherited: Iterable[SeenTrials]) -> list[SeenTrials]:
+    """Join `own` with those of `inherited` that have its channels, and then the rest by their contracts."""
+    channels, by_contract = set(map(canonical, own.contract.ch_names)), {own.contract: [own.prints]}
+    for contract, prints in inherited:
+        is_alike = set(map(canonical, contract.ch_names)) == channels and contract.fingerprints == "tolerant"
+        by_contract.setdefault(own.contract if is_alike else contract, []).append(prints)
+    return [SeenTrials(contract, _each_once(np.concatenate(parts))) for contract, parts in by_contract.items()]
 
-    An unchanged trial counts alone. Changed ones count if six match in order at one shift; beyond 160 ms it takes
-    20, with the same markers. Some of those go unseen, so the count is a lower bound.
-    """
-    if prints.shape[1] != known.shape[1]:
-        return np.zeros(len(prints), bool)
-    if known.shape[1] == legacy.EXACT_SIZE:
-        return legacy.exactly_known(prints, known)
-    ours, theirs = _Unpacked.of(prints), _Unpacked.of(known)
-    best, rival = _nearest(ours, theirs)
-    likeness = _correlations(ours, theirs, best)
-    shifts = ours.peak_ms - theirs.peak_ms[best]
-    stands_out = (likeness > _ALIKE) & (_CLOSER * (1 - likeness) < 1 - _correlations(ours, theirs, rival))
-    is_unchanged = likeness > np.where(stands_out, _UNCHANGED, _IDENTICAL)
-    is_known = is_unchanged & (np.abs(shifts) <= _TICK_MS)
-    for shift in np.unique(shifts[stands_out]):
-        for run in _runs(np.flatnonzero(stands_out & (np.abs(shifts - shift) <= _JITTER_MS)), best):
-            same_markers = np.mean(ours.markers[run] == theirs.markers[best[run]])
-            if abs(shift) <= _NEAR_MS or (len(run) >= _LEAST_FAR_RUN and same_markers >= _SAME_MARKERS):
-                is_known[run] = True
-    return np.asarray(is_known & ours.is_lively)
+
+def _each_once(prints: Prints) -> Prints:
+    """In their order. Two source models may have a source in common."""
+    return prints[np.sort(np.unique(prints, axis=0, return_index=True)[1])]
 
 
 @lru_cache(maxsize=4)
@@ -106,122 +140,78 @@ def _mixes(ch_names: tuple[str, ...]) -> Signal:
     return np.asarray(left * (sizes > 1e-9) @ right, np.float32)
 
 
-@lru_cache(maxsize=4)
-def _band_pass(n_times: int, sfreq: float) -> Signal:
-    """(times, ticks): the wavelet at each tick, blind to an offset and a slope. A short window keeps its margins."""
-    times = np.arange(n_times) * 1000 / sfreq
-    margin = _MARGIN_MS if times[-1] > 5 * _MARGIN_MS else 0
-    ticks = np.arange(margin, times[-1] - margin, _TICK_MS)[: _SLOTS * _TICKS_PER_SLOT]
-    lags = (times[:, None] - ticks) / _WAVELET_MS
-    wavelets = (1 - lags**2) * np.exp(-(lags**2) / 2)
-    line = np.linalg.qr(np.vander(times, 2))[0]
-    return np.asarray(wavelets - line @ (line.T @ wavelets), np.float32)
+def _filtered(excerpts: Sequence[Excerpt], sfreq: float) -> Signal:
+    """The wavelet's output at every tick, (trials, ticks, mixtures). It is blind to an offset and a slope.
 
-
-class _Unpacked(NamedTuple):
-    values: Signal  # (n, slots, mixes)
-    peak_slots: Rows
-    peak_ms: Rows
-    markers: NDArray[np.int8]
-
-    @classmethod
-    def of(cls, prints: Prints) -> "_Unpacked":
-        slots, ticks = prints[:, -3].astype(np.intp), prints[:, -2]
-        values = prints[:, :-3].reshape(-1, _SLOTS, _MIXES).astype(np.float32)
-        return cls(values, slots, (slots * _TICKS_PER_SLOT + ticks) * _TICK_MS, prints[:, -1])
-
-    @property
-    def is_lively(self) -> NDArray[np.bool_]:
-        """A flat signal, or one with a single spike, looks like any other such."""
-        return np.asarray(np.count_nonzero(np.abs(self.values).max(axis=2) > 2, axis=1) >= _LEAST_OVERLAP)
-
-    def from_the_peak(self) -> tuple[Signal, Rows]:
-        """Each print turned round so that it starts at its peak, at unit length; and that peak's signs as a number."""
-        slots = (self.peak_slots[:, None] + np.arange(_SLOTS)) % _SLOTS
-        turned = self.values[np.arange(len(slots))[:, None], slots].reshape(len(slots), -1)
-        turned /= np.maximum(np.linalg.norm(turned, axis=1, keepdims=True), 1)
-        return turned, (turned[:, :3] > 0) @ np.array([1, 2, 4])
-
-
-def _nearest(ours: _Unpacked, theirs: _Unpacked) -> tuple[Rows, Rows]:
-    """For each of `ours`, the row of `theirs` that is most like it, and the best of the others. -1 stands for none.
-
-    Only prints whose peaks have the same signs are compared, which saves most of the work.
+    A short window keeps its margins, and has zeros after its end.
     """
-    (our_vectors, our_signs), (their_vectors, their_signs) = ours.from_the_peak(), theirs.from_the_peak()
-    best, rival = np.full((2, len(our_vectors)), -1)
-    for signs in np.intersect1d(our_signs, their_signs):
-        asked, rows = np.flatnonzero(our_signs == signs), np.flatnonzero(their_signs == signs)
-        candidates = their_vectors[rows].T
-        for part in np.array_split(asked, -(-len(asked) // _AT_ONCE)):
-            likeness, each = our_vectors[part] @ candidates, np.arange(len(part))
-            first = likeness.argmax(axis=1)
-            best[part] = rows[first]
-            beside = (first[:, None] + np.arange(-_NEIGHBOURS, _NEIGHBOURS + 1)).clip(0, len(rows) - 1)
-            overlaps = np.abs(rows[beside] - rows[first, None]) <= _NEIGHBOURS
-            likeness[each[:, None], np.where(overlaps, beside, first[:, None])] = -np.inf
-            second = likeness.argmax(axis=1)
-            rival[part] = np.where(np.isfinite(likeness[each, second]), rows[second], -1)
-    return best, rival
+    mixed = np.stack([excerpt.values for excerpt in excerpts])
+    times = np.arange(mixed.shape[2]) * 1000 / sfreq
+    margin = _MARGIN_MS if times[-1] > 5 * _MARGIN_MS else 0
+    ticks = margin + _TICK_MS * np.arange(_SLOTS * _TICKS_PER_SLOT)
+    lags = (times[:, None] - ticks) / _WAVELET_MS
+    wavelets = (1 - lags**2) * np.exp(-(lags**2) / 2) * (ticks < times[-1] - margin)
+    line = np.linalg.qr(np.vander(times, 2))[0]
+    return np.asarray((mixed @ (wavelets - line @ (line.T @ wavelets)).astype(np.float32)).mT)
 
 
-def _correlations(ours: _Unpacked, theirs: _Unpacked, rows: Rows) -> Signal:
-    """Of each of `ours` with its row of `theirs`, peak on peak, over the time that both cover. 0 if that is short."""
-    slots = np.arange(_SLOTS) + (theirs.peak_slots[rows] - ours.peak_slots)[:, None]
-    other = theirs.values[rows[:, None], slots.clip(0, _SLOTS - 1)]
-    shared = (slots >= 0) & (slots < _SLOTS) & other.any(axis=2) & ours.values.any(axis=2)
-    own, other = (np.reshape(values * shared[..., None], (len(rows), -1)) for values in (ours.values, other))
-    sizes = np.sqrt(np.vecdot(own, own) * np.vecdot(other, other))
-    correlations = np.vecdot(own, other) / np.maximum(sizes, 1)
-    return np.where((rows >= 0) & (shared.sum(axis=1) >= _LEAST_OVERLAP), correlations, 0)
+class _Comparison:
+    """Correlations between `filtered` excerpts and stored `prints`, over the time that both cover."""
+
+    def __init__(self, filtered: Signal, prints: Prints) -> None:
+        values = prints[:, :-3].reshape(-1, _SLOTS, _MIXES).astype(np.float32)
+        is_lively = np.count_nonzero(np.abs(values).max(axis=2) > 2, axis=1) >= _LEAST_OVERLAP  # all spikes look alike
+        rows = subsample(values, at_most=1000).reshape(-1, _MIXES)
+        powers, axes = np.linalg.eigh(rows.T @ rows / len(rows))
+        is_signal = powers > 1  # the stored values are whole numbers, and few channels leave a direction empty
+        whitener = axes / np.sqrt(powers.clip(1)) * is_signal
+        self.by_rounding = float(np.sum(1 / powers[is_signal])) / 6  # ten times or so what rounding gives to 1 - r
+        self._theirs, self._ticks = values @ whitener * is_lively[:, None, None], prints[:, -2]
+        self._is_covered = np.asarray(values.any(axis=(0, 2)))  # the slots within their window
+        self._ours = filtered @ whitener / np.abs(filtered).max(axis=(1, 2), keepdims=True).clip(1e-30)
+
+    def likeliest_shift(self) -> int:
+        """The shift in ticks, up to 300 ms either way, at which most of a sample of the excerpts match best."""
+        ours, offsets = subsample(self._ours, at_most=48), range(-150, 150, 4)
+        scores, shifts = [], []
+        for offset in offsets:
+            correlations, n_slots = self._correlations(ours, offset, slice(None))
+            scores.append(np.arctanh(correlations.max(axis=1).clip(0, 0.999)) * np.sqrt(n_slots))
+            shifts.append(offset - self._ticks[correlations.argmax(axis=1)].astype(int))
+        best = np.take_along_axis(np.array(shifts), np.argmax(scores, axis=0)[None], axis=0)[0]
+        agreeing = np.abs(best[:, None] - best) <= 3
+        return round(float(np.median(best[agreeing[agreeing.sum(axis=1).argmax()]])))
+
+    def nearest(self, shift: int) -> tuple[Rows, Signal, Signal]:
+        """Each excerpt's nearest fingerprint at `shift`, and 1 - r for that one and for the next nearest."""
+        found = []
+        by_tick = [np.flatnonzero(self._ticks == tick) for tick in range(_TICKS_PER_SLOT)]
+        order = np.concatenate(by_tick)
+        for ours in np.array_split(self._ours, 1 + len(self._ours) * len(order) // 2**24):
+            parts = [self._correlations(ours, shift + tick, rows)[0] for tick, rows in enumerate(by_tick)]
+            correlations = np.column_stack([*parts, np.zeros(len(ours), np.float32)])
+            each, best = np.arange(len(ours)), correlations[:, :-1].argmax(axis=1)
+            nearest = 1 - correlations[each, best]
+            correlations[each, best] = 0
+            found.append((order[best], nearest, 1 - correlations.max(axis=1)))
+        best, nearest, next_nearest = map(np.concatenate, zip(*found, strict=True))
+        return best, nearest, next_nearest
+
+    def _correlations(self, ours: Signal, offset: int, rows: Rows | slice) -> tuple[Signal, int]:
+        """Of `ours`, sampled from the tick `offset` on, with these `rows` of theirs; and the slots that overlap."""
+        ticks = offset + _TICKS_PER_SLOT * np.arange(_SLOTS)
+        slots = np.flatnonzero((ticks >= 0) & (ticks < ours.shape[1]))
+        slots = slots[ours[:, ticks[slots]].any(axis=(0, 2)) & self._is_covered[slots]]
+        pair = [
+            each.reshape(len(each), len(slots) * _MIXES)
+            for each in (ours[:, ticks[slots]], self._theirs[rows][:, slots])
+        ]
+        own, other = (each / np.sqrt(np.vecdot(each, each)).clip(1e-30)[:, None] for each in pair)
+        return own @ other.T * np.float32(len(slots) >= _LEAST_OVERLAP), len(slots)
 
 
 def _runs(matches: Rows, best: Rows) -> list[Rows]:
-    """The stretches of `matches` that are too long for an accident, and whose `best` rows follow each other too."""
+    """The stretches of `matches` that follow each other within 32 trials, as do their `best` fingerprints."""
     steps = np.diff(best[matches])
-    is_break = (np.diff(matches) > _LONGEST_STEP) | (steps > _LONGEST_STEP) | (steps < 1)
+    is_break = (np.diff(matches) > 32) | (steps > 32) | (steps < 1)
     return [run for run in np.split(matches, np.flatnonzero(is_break) + 1) if len(run) >= _LEAST_RUN]
-
-
-# MERGED: The training trials of the models that a model started from.
-#
-# A trial's print depends on the channels and on the release that took it. Prints that cannot be compared with a model's
-# own are kept with their contract, and a recording is cut again by that contract to look for them.
-
-
-class SeenTrials(NamedTuple):
-    contract: Contract
-    prints: Prints
-
-    def compares_with(self, ch_names: Sequence[str]) -> bool:
-        """Whether a new model of these channels takes the same prints."""
-        has_same_channels = set(map(canonical, ch_names)) == set(map(canonical, self.contract.ch_names))
-        return has_same_channels and self.contract.fingerprints == "tolerant"
-
-    def count_in(self, recording: Recording) -> int:
-        """How many of `recording`'s trials are among these."""
-        contract, header = self.contract, recording.header
-        try:
-            resampler, timing = Resampler(contract, header), Timing.of(header).otherwise(contract.timing)
-            cuts = TrialCutter(contract.events, {}).read(recording, resampler.shape, timing)
-            epochs = (cut for cut in cuts if isinstance(cut, Epoch) and cut.final)
-            prints = [fingerprint(resampler.resample(e.window, e.samples), contract, e.trial.marker) for e in epochs]
-        except InputError:  # that model could not have been trained on it
-            return 0
-        return count_known(np.stack(prints), self.prints) if prints else 0
-
-
-def gathered(own: SeenTrials, inherited: Iterable[SeenTrials]) -> list[SeenTrials]:
-    """`own` with all of `inherited` that compare with it, and then the rest, one for each contract."""
-    prints, rest = own.prints, dict[Contract, Prints]()
-    for each in inherited:
-        if each.compares_with(own.contract.ch_names):
-            prints = _once(joined(prints, each.prints))
-        else:
-            rest[each.contract] = _once(joined(each.prints, rest.get(each.contract, each.prints[:0])))
-    return [SeenTrials(own.contract, prints), *(SeenTrials(*each) for each in rest.items())]
-
-
-def _once(prints: Prints) -> Prints:
-    """In their order, without repeats: two starts may have a start in common."""
-    return prints[np.sort(np.unique(prints, axis=0, return_index=True)[1])]

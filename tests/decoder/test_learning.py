@@ -1,6 +1,7 @@
 """`--learn`."""
 
 import itertools
+import threading
 from concurrent.futures import Future
 from dataclasses import replace
 
@@ -171,3 +172,29 @@ def test_real_eeg_from_120_trials_comes_near_training_on_everything(data):
 def test_wrong_options_are_refused(decoder, options, cause):
     with pytest.raises(InputError, match=cause):
         decoder.live(NAMES, SFREQ, **options)
+
+
+def test_a_trial_that_comes_again_is_not_learned_again(decoder, person):
+    recording, pipeline = person.watch(person.classes(100)), Pipeline(decoder, Settings(learn=True))
+    passes = [finals(map(pipeline.message, pipeline.read(recording))) for _ in range(4)]
+    status = status_of(pipeline)
+    assert auc(passes[3]) == pytest.approx(auc(passes[2]), abs=0.01) and status.learning.trials <= 125
+    assert any("has met these trials before" in warning for warning in status.warnings)
+
+
+def test_a_class_that_is_not_being_shown_is_not_forgotten(tmp_path):
+    person = Participant(1.5)
+    model, test = (
+        fit(person.watch(person.classes(60, (1 / 3,) * 3)), validate=False),
+        person.watch(person.classes(300, (1 / 3,) * 3)),
+    )
+    learned(load(model), person.watch(person.classes(250)), save_learned=tmp_path / "learned")
+    before, after = (evaluate(each, test).by_concept[2].top1 for each in (model, tmp_path / "learned"))
+    assert after > before - 0.05
+
+
+def test_a_refit_that_fails_is_a_warning_and_no_thread_is_left(decoder, person, monkeypatch):
+    monkeypatch.setattr("cogstream.decoder.experts.stacking.fit_classifiers", lambda *_: 1 / 0)
+    live, n_threads = decoder.live(NAMES, SFREQ, learn=True), threading.active_count()
+    assert len(finals(pushed(live, person.watch(person.classes(80)), itertools.repeat(500)))) == 80
+    assert "A refit failed (ZeroDivisionError" in live.status().warnings[0] and threading.active_count() <= n_threads

@@ -118,3 +118,14 @@ def test_epochs_with_one_made_up_event_code_are_not_judged_by_it(decoder, person
     volts = person.watch(person.classes(300)).read(80, 80 + 60 * 100).T.reshape(8, 60, 100).swapaxes(0, 1)
     epochs = mne.EpochsArray(volts, mne.create_info(list(NAMES), SFREQ, "eeg"), tmin=-0.2, event_id={"A": 1})
     assert not any("unreliable" in flags for flags in decoder.decode(epochs).flags)
+
+
+def test_the_search_for_a_cause_survives_a_smaller_gallery():
+    person = Participant(3)
+    stimuli, responses = person.pictures(40)
+    decoder = load(fit(person.watch(person.showing(responses, 4)), stimuli, prior="none", validate=False))
+    pipeline = Pipeline(decoder, Settings())
+    list(pipeline.read(person.watch(person.showing(responses, 1))))
+    pipeline.use(load(decoder.model, stimuli.take(range(8))))
+    list(pipeline.read(shifted(person.watch(person.showing(dict(list(responses.items())[:8]), 12)), -100)))
+    assert "100 ms early" in pipeline.state.warning and not pipeline.scheduler.failure

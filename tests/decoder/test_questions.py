@@ -162,3 +162,15 @@ def test_cues_that_are_not_borne_out_bring_a_warning_and_change_no_answer(attent
     found = pushed(live, altered(person.watch(person.attention(5, 6)), np.negative), itertools.repeat(1000))
     assert any("polarity seems inverted" in warning for warning in live.status().warnings)
     assert not any("unreliable" in m.flags for m in found if m.topic == "concepts")
+
+
+def test_attending_to_a_key_that_is_no_candidate_never_makes_its_neighbour_sure(attention, person):
+    lines = ["A+B+C", "D+E+X", "A+D", "B+E", "C+X"]
+    script = [("cogstream/candidates/A+B+C+D+E", None)]
+    for _ in range(6):
+        flashes = [line for _ in range(15) for line in person.rng.permutation(lines).tolist()]
+        script += [
+            ("cogstream/ask", None),
+            *((line, 1.4 * np.eye(8)[0] * ("X" in line) + np.eye(8)[1]) for line in flashes),
+        ]
+    assert [decision.sure for decision in finals(attention, person.watch(script))] == [False] * 6

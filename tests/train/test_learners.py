@@ -1,18 +1,25 @@
 """A lab's own models: trained, judged, saved, served again."""
 
+import itertools
 import sys
+import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from live import decoded, invoke
+from mne.decoding import Vectorizer, XdawnTransformer
 from own_experts import estimator, network
-from scripted import Participant, as_raw, messages
+from scripted import NAMES, SFREQ, Participant, as_raw, messages, pushed
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from cogstream.decoder import load
+from cogstream.decoder.experts import own
 from cogstream.decoder.model import Model
 from cogstream.stream.errors import InputError
 from cogstream.train import evaluate, fit
@@ -67,8 +74,6 @@ def test_opening_a_file_imports_nothing_that_was_not_named(runs, tmp_path, monke
 
 
 def test_a_regressor_learns_pictures_and_a_classifier_is_refused():
-    from mne.decoding import Vectorizer
-
     person = Participant(2)
     (stimuli, trained), (gallery, new) = person.pictures(60), person.pictures(10, first=100)
     training = person.watch(person.showing(trained, 5))
@@ -92,3 +97,49 @@ def test_a_regressor_learns_pictures_and_a_classifier_is_refused():
 def test_what_cannot_be_an_expert_is_refused_by_name(runs, expert, cause):
     with pytest.raises(InputError, match=cause):
         fit(runs[1], experts=[expert])
+
+
+class Faulty(ClassifierMixin, BaseEstimator):
+    """Once `fault` is set, it is called on the tenth answer's decisions."""
+
+    fault, calls = None, 0
+
+    def fit(self, X, y):
+        self.inner_, self.classes_ = LogisticRegression(C=0.01).fit(X.reshape(len(X), -1), y), np.unique(y)
+        return self
+
+    def decision_function(self, X):
+        decisions = self.inner_.decision_function(X.reshape(len(X), -1))
+        Faulty.calls += Faulty.fault is not None
+        return Faulty.fault(decisions) if Faulty.calls == 10 else decisions
+
+
+@pytest.mark.parametrize(
+    "fault", [lambda _: 1 / 0, lambda x: x * np.nan, lambda _: time.sleep(1)], ids=["raises", "gives NaN", "hangs"]
+)
+def test_a_fault_in_one_costs_an_answer_that_expert_and_nothing_else(runs, fault, monkeypatch):
+    decoder = load(fit(runs[0], experts=Faulty(), validate=False))
+    live = decoder.live(NAMES, SFREQ)
+    monkeypatch.setattr(own, "_PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(Faulty, "fault", fault)
+    monkeypatch.setattr(Faulty, "calls", 0)
+    answers = [m for m in pushed(live, runs[1], itertools.repeat(100)) if m.final]
+    assert len(answers) == 150 and np.isfinite([c.p for m in answers for c in m.top]).all()
+    assert ["expert-failed" in m.flags for m in answers].index(True) == 9
+    assert np.mean([m.shown.rank == 1 for m in answers]) > 0.85 and "failed or hung" in live.status().warnings[0]
+
+
+def searched():
+    pipeline = make_pipeline(XdawnTransformer(n_components=2), Vectorizer(), LogisticRegression())
+    return GridSearchCV(pipeline, {"logisticregression__C": [0.1, 1]}, scoring="roc_auc", cv=2)
+
+
+def test_a_search_over_mne_s_xdawn_is_stored_and_answers_alike(runs, tmp_path):
+    (model := fit(runs[1], experts=searched, validate=False)).save(tmp_path / "model")
+    test = replace(runs[0], events=runs[0].events[:5])
+    assert messages(load(tmp_path / "model", experts=searched), test) == messages(load(model), test)
+
+
+def test_one_that_could_not_be_loaded_again_is_refused_before_it_is_fitted(runs):
+    with pytest.raises(InputError, match="a lambda cannot be stored"):
+        fit(runs[1], experts=make_pipeline(FunctionTransformer(lambda _: pytest.fail("fitted")), LogisticRegression()))

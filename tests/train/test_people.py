@@ -8,7 +8,7 @@ import torch
 from cohort import Relative, answers, auc_of, renamed, top1_of
 from live import invoke
 from mne.decoding import Vectorizer
-from scripted import as_raw
+from scripted import altered, as_raw
 from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 
@@ -16,7 +16,7 @@ from cogstream.decoder import load
 from cogstream.decoder.model import Model
 from cogstream.stream.errors import InputError
 from cogstream.stream.readers import read_recordings
-from cogstream.train import estimators, evaluate, fit
+from cogstream.train import estimators, evaluate, fit, read_epochs
 from cogstream.train.dataset import grouped
 from cogstream.train.splits import Groups, split_trials
 
@@ -119,3 +119,21 @@ def test_an_expert_of_ones_own_is_fitted_for_each_person_and_named_once(tmp_path
     assert np.array_equal(answers(loaded, test)[0], answers(model, test)[0])
     later = fit(Relative(3).run(60), start=tmp_path / "model", validate=False)
     assert not any("estimator" in member.name for member in later.blends[-1].members)
+
+
+def test_decode_answers_by_a_person_s_own_experts_as_live_does():
+    me = PEOPLE["sub-5"]
+    model = fit([*(PEOPLE[name].run(80, session=name) for name in ("sub-1", "sub-2")), me.run(80)], validate=False)
+    test = me.run(60)
+    decoded = load(model).decode(read_epochs(as_raw(test)))
+    np.testing.assert_allclose(decoded.scores, answers(model, test)[0], atol=1e-3)
+    assert auc_of(model, test) > 0.65
+
+
+def test_odd_gains_in_one_person_or_in_a_new_one_make_no_trial_unfamiliar():
+    gains = np.logspace(-1, 3, 8)
+    runs = [PEOPLE[name].run(100, session=name) for name in ("sub-1", "sub-2", "sub-3")]
+    model = fit([altered(runs[0], lambda samples: samples * gains), *runs[1:]], validate=False)
+    new = Relative(20, 0.9).run(200, session="sub-20")
+    usual, odd = (evaluate(model, each) for each in (new, altered(new, lambda samples: 30 * samples)))
+    assert (usual.unfamiliar, odd.unfamiliar) == (0, 20) and odd.auc.value > usual.auc.value - 0.05

@@ -10,7 +10,7 @@ from scripted import NAMES, Participant, as_raw
 
 from cogstream.decoder.model import Model
 from cogstream.decoder.preprocessing.filters import Resampler
-from cogstream.decoder.preprocessing.leakage import fingerprint
+from cogstream.decoder.preprocessing.leakage import excerpt_of
 from cogstream.decoder.stimuli import Stimuli
 from cogstream.stream.errors import InputError
 from cogstream.stream.readers import read_recordings
@@ -136,7 +136,7 @@ def test_a_released_model_is_a_start_and_its_trials_stay_known():
     contract = replace(released.contract, ch_names=NAMES[: len(released.contract.ch_names)])
     resampler = Resampler(contract, seen.header)
     cuts = TrialCutter(None, {}).read(seen, resampler.shape, Timing())
-    prints = [fingerprint(resampler.resample(-1, cut.samples), contract, None) for cut in cuts if cut.final]
+    prints = [excerpt_of(resampler.resample(-1, cut.samples), contract, None).values for cut in cuts if cut.final]
     model = quickly(new, start=replace(released, contract=contract, fingerprints=np.stack(prints)))
     with pytest.raises(InputError, match="was trained on"):
         evaluate(model, seen)
@@ -215,3 +215,17 @@ def test_a_start_that_cannot_serve_is_refused_by_name(start, yesterday, today, t
     for cause, recording, options in cases:
         with pytest.raises(InputError, match=cause):
             quickly(recording, **{"start": path, **options})
+
+
+def test_a_source_s_delay_and_marks_are_inherited(start, today):
+    def source(delay_ms, **marks):
+        return replace(
+            start, contract=replace(start.contract, timing=Timing(delay_ms)), training=start.training | marks
+        )
+
+    calibration = replace(today[0], header=replace(today[0].header, simulated=False))
+    model = quickly(calibration, start=source(30, verdict="confounded"))
+    assert model.contract.timing.delay_ms == 30 and repr(model).endswith("simulated, confounded>")
+    assert quickly(calibration, start=[source(30), source(60)], delay_ms=10).contract.timing.delay_ms == 10
+    with pytest.raises(InputError, match="differ in their timing"):
+        quickly(calibration, start=[source(30), source(60)])

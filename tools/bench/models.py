@@ -8,7 +8,7 @@ from cogstream.decoder.experts.linear import LinearExpert
 from cogstream.decoder.experts.mlp import MlpExpert
 from cogstream.decoder.experts.paper import PaperExpert
 from cogstream.decoder.model import POOLED, Model
-from cogstream.decoder.preprocessing.leakage import fingerprint
+from cogstream.decoder.preprocessing.leakage import excerpt_of, fingerprints_of
 from cogstream.decoder.runtime.settings import Settings
 from cogstream.decoder.scoring.calibration import Fusion
 from cogstream.tools.bench.load import DIMS, GALLERY, Load, gallery
@@ -37,7 +37,7 @@ def random_model(preset: Preset, load: Load, size: int = GALLERY) -> Model:
         levels=tuple(map(float, lengths)),
         fusions=[[fusion]] * len(lengths),
         pooling="signals",
-        fingerprints=fingerprint(flat, contract, None)[None],
+        fingerprints=fingerprints_of([excerpt_of(flat, contract, None)], contract),
         training={"preset": preset, "verdict": "sound", "simulated": True},
     )
 

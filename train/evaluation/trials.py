@@ -22,7 +22,7 @@ from cogstream.decoder.experts.own import OwnExpert
 from cogstream.decoder.model import Model
 from cogstream.decoder.outputs import Answer
 from cogstream.decoder.pipeline import Outcome, Pipeline, warnings_of
-from cogstream.decoder.preprocessing.leakage import count_known, fingerprint
+from cogstream.decoder.preprocessing.leakage import Excerpt, excerpt_of
 from cogstream.decoder.questions import DecisionState
 from cogstream.decoder.runtime.settings import Settings
 from cogstream.decoder.scoring.pooling import Evidence, score_evidence, to_pool
@@ -231,7 +231,7 @@ def _add(
 ) -> None:
     model, header = predictions.scorer.model, recording.header
     windows, rows = defaultdict[int, list[Answer]](list), dict[int, tuple[Trial, TrialRow]]()
-    in_questions, prints, warnings = list[Outcome](), list[Floats](), list[str]()
+    in_questions, excerpts, warnings = list[Outcome](), list[Excerpt](), list[str]()
     n_outcomes = len(recording.events) * len(model.contract.windows_ms)
     for outcome in track(pipeline.read(recording, batched=True), header.name, n_outcomes):
         if isinstance(outcome, DecisionState):
@@ -246,14 +246,14 @@ def _add(
             rows[trial.number] = trial, row._replace(drop_reason=outcome.reason)
         else:
             rows[trial.number] = trial, _keep(predictions, row, [*earlier, outcome], keep_volts)
-            prints.append(fingerprint(outcome.prepared.resampled, model.contract, trial.marker))
+            excerpts.append(excerpt_of(outcome.prepared.resampled, model.contract, trial.marker))
             warnings += warnings_of(pipeline)
         if row.cue is not None:
             in_questions.append(outcome)
     in_order = [rows[number] for number in sorted(rows)]
     run = as_run(recording, [trial for trial, _ in in_order], model.contract.labelling, predictions.scorer.gallery.rows)
     if refuse_seen:
-        _refuse_training_trials(model, recording, run, prints)
+        _refuse_training_trials(model, recording, run, excerpts)
     predictions.table += [row for _, row in in_order]
     predictions.runs.append(run)
     predictions.timings.append(pipeline.timing_for(header))
@@ -298,8 +298,8 @@ def _subject_of(warning: str) -> str:
     return "".join(filter(str.isalpha, warning.partition(". ")[0]))
 
 
-def _refuse_training_trials(model: Model, recording: Recording, run: Run, prints: list[Floats]) -> None:
-    n_known = count_known(np.stack(prints), model.fingerprints) if prints else 0
+def _refuse_training_trials(model: Model, recording: Recording, run: Run, excerpts: list[Excerpt]) -> None:
+    n_known = int(model.seen_trials[0].among(excerpts).sum())
     n_known += sum(seen.count_in(recording) for seen in model.inherited)
     if recording.header.preprocessed != model.contract.preprocessed:  # a trial looks different in each form
         seen_ids = model.seen

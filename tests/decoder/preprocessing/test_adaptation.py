@@ -11,8 +11,8 @@ from scripted import NAMES, SFREQ, altered, messages, pushed
 
 from cogstream.decoder import load
 from cogstream.decoder.model import POOLED
-from cogstream.decoder.pipeline import Pipeline, warnings_of
-from cogstream.decoder.preprocessing.adaptation import Follower, likeliest_swaps
+from cogstream.decoder.pipeline import Pipeline, status_of, warnings_of
+from cogstream.decoder.preprocessing.adaptation import NoiseComparison, likeliest_swaps
 from cogstream.decoder.runtime.settings import Settings
 
 GAINS = np.array([3, 0.2, 1, 4, 0.3, 2, 0.5, 3])
@@ -38,7 +38,7 @@ def test_new_gains_are_undone_with_no_trial_dropped(small, watched, new_day):
         margins(each)[20:] for each in (finals(small, watched[1]), finals(small, new_day, calibrate=0), answers)
     )
     assert len(answers) == 120 and np.std(followed - before) < 0.4 * np.std(lost - before)
-    assert "The whitener follows it" in warnings_of(pipeline)[0]
+    assert "noise differs" in warnings_of(pipeline)[0]
 
 
 def test_a_dead_electrode_does_not_stop_it(small, new_day):
@@ -100,9 +100,19 @@ def test_a_training_session_s_whitener_is_not_kept_for_the_next_file(small, watc
 def test_the_correction_gives_training_s_covariance_back():
     rng = np.random.default_rng(0)
     then, now = (np.cov(rng.normal(size=(6, 6)) @ rng.normal(size=(6, 500)) + rng.normal(size=(6, 500))) for _ in "12")
-    follower = Follower(then, np.eye(6))
+    follower = NoiseComparison(then, np.eye(6))
     correction = follower.change(9 * now, 100).correction
     np.testing.assert_allclose(correction @ (9 * now) @ correction.T, then, atol=0.01)
     assert follower.change(then / 9, 100).shift == pytest.approx(3) and follower.change(then, 10).correction is None
     order = [0, 4, 2, 3, 1, 5]
     assert likeliest_swaps(np.linalg.inv(then), then[np.ix_(order, order)], 1) == [(1, 4)]
+
+
+def test_an_electrode_with_only_the_amplifier_s_noise_is_named_and_repaired(small, watched):
+    noise = np.random.default_rng(0).normal(0, 5e-7, watched[1].n_samples)
+    (pipeline, shorted), (_, flat) = (
+        after(small, altered(watched[1], lambda samples, x=x: np.column_stack([x, samples[:, 1:]])))
+        for x in (noise, 0 * noise)
+    )
+    assert status_of(pipeline).channels[0].state == "flat" and all(m.flags == ["flat"] for m in shorted)
+    np.testing.assert_allclose(margins(shorted), margins(flat), atol=0.1)

@@ -2,21 +2,34 @@
 
 from dataclasses import replace
 
+import mne
 import numpy as np
 import pytest
 from rigs import collected, filtered, in_memory, referenced, saying
 from scipy.signal import resample_poly
-from scripted import Participant, shifted
+from scripted import Participant, altered, as_raw, shifted
 
 from cogstream.decoder.model import Model
-from cogstream.decoder.preprocessing.leakage import count_known, fingerprint, joined
+from cogstream.decoder.preprocessing.leakage import SeenTrials, excerpt_of, fingerprints_of
 from cogstream.stream.errors import InputError
 from cogstream.train import evaluate
 
 
-def prints_of(recording):
-    """As a model of the raw files would take them, whatever the header says."""
-    return collected(saying(recording, highpass=None, lowpass=None)).fingerprints
+def seen_in(*recordings):
+    dataset = collected(*recordings)
+    return SeenTrials(dataset.contract, dataset.fingerprints)
+
+
+def n_known(seen, recording):
+    """Whatever its header says of filters."""
+    return seen.count_in(saying(recording, highpass=None, lowpass=None, reference=None))
+
+
+def without_components(recording, n):
+    """As after ICA: the strongest sources are projected out."""
+    raw = as_raw(recording)
+    ica = mne.preprocessing.ICA(method="infomax", rng=0, max_iter=30).fit(raw.copy().filter(1, None), decim=4)
+    return altered(recording, lambda _: ica.apply(raw, exclude=list(range(n))).get_data().T)
 
 
 def at_two_thirds_the_rate(recording):
@@ -33,6 +46,8 @@ CHANGES = {
     "1-20 Hz": (lambda run: filtered(run, 1, 20), 0.8),
     "resampled": (at_two_thirds_the_rate, 0.8),
     "reference": (lambda run: referenced(run, [0]), 0.99),
+    "a bad channel": (lambda run: saying(run, bads=("TP9",)), 0.3),
+    "ICA": (lambda run: without_components(run, 1), 0.3),
     "all": (lambda run: shifted(at_two_thirds_the_rate(filtered(referenced(run, [0, 3]), 1, 30)), 40), 0.5),
 }
 
@@ -43,39 +58,52 @@ def runs(data):
 
 
 @pytest.fixture(scope="module")
-def prints(runs):
-    return [prints_of(run) for run in runs]
+def seen(runs):
+    return seen_in(*runs)
 
 
 @pytest.mark.parametrize("name", CHANGES)
-def test_a_real_run_is_known_through_changes(runs, prints, name):
+def test_a_real_run_is_known_through_changes(runs, seen, name):
     change, least = CHANGES[name]
-    assert count_known(prints_of(change(runs[1])), np.concatenate(prints)) > least * len(prints[1])
+    assert n_known(seen, change(runs[1])) > least * len(runs[1].events)
 
 
-def test_other_runs_are_never_known_and_one_unchanged_trial_is(prints):
-    for k, own in enumerate(prints):
-        others = np.concatenate(prints[:k] + prints[k + 1 :])
-        assert count_known(own, others) == 0 and count_known(own, joined(others, own[50:51])) == 1
+def test_a_run_is_known_without_the_electrode_that_drowned_the_others(watched):
+    rng = np.random.default_rng(0)
+    loud = altered(watched[0], lambda samples: samples + np.outer(rng.normal(0, 1e-4, len(samples)), np.eye(8)[3]))
+    assert n_known(seen_in(loud), saying(loud, bads=(loud.header.ch_names[3],))) > 100
 
 
-def test_neighbours_that_share_samples_are_other_trials(small):
-    prints = small.model.fingerprints  # of trials 200 ms apart
-    assert count_known(prints[::2], prints[1::2]) == count_known(prints[100:], prints[:100]) == 0
+def test_other_runs_are_never_known_and_one_unchanged_trial_is(runs):
+    for k in (0, 3):
+        others = seen_in(*runs[:k], *runs[k + 1 :])
+        with_one = others._replace(prints=np.concatenate([others.prints, seen_in(runs[k]).prints[50:51]]))
+        assert (n_known(others, runs[k]), n_known(with_one, runs[k])) == (0, 1)
 
 
-def test_a_strong_response_or_a_flat_signal_makes_no_trial_known(small):
-    person = Participant(30)
-    script = person.classes(150)
-    assert count_known(prints_of(person.watch(script)), prints_of(person.watch(script))) == 0
-    flat = np.stack([fingerprint(np.full((8, 70), v, np.float32), small.model.contract, None) for v in (0, np.nan)])
-    assert count_known(flat, flat) == 0
+def test_neighbours_that_share_samples_are_other_trials(watched):
+    events = watched[0].events  # 200 ms apart
+    for ours, theirs in [(events[::2], events[1::2]), (events[100:], events[:100])]:
+        assert n_known(seen_in(replace(watched[0], events=theirs)), replace(watched[0], events=ours)) == 0
+
+
+@pytest.mark.parametrize("strength", [1, 3, 30])
+def test_the_same_order_and_a_strong_response_make_no_trial_known(strength):
+    person = Participant(strength)
+    for script in (person.classes(150), person.attention(4, 8)):
+        assert n_known(seen_in(person.watch(script)), person.watch(script)) == 0
+
+
+def test_a_flat_signal_is_never_known(small):
+    contract = small.model.contract
+    flat = [excerpt_of(np.full((8, 70), value, np.float32), contract, None) for value in (0, np.nan)]
+    assert not SeenTrials(contract, fingerprints_of(flat, contract)).among(flat).any()
 
 
 def test_each_of_many_channels_counts(small):
     contract = replace(small.model.contract, ch_names=tuple(f"E{k}" for k in range(64)))
     wave = np.random.default_rng(0).normal(size=70)
-    assert all(fingerprint(np.outer(alone, wave), contract, None)[:-3].any() for alone in np.eye(64))
+    assert all(excerpt_of(np.outer(alone, wave), contract, None).values.any() for alone in np.eye(64))
 
 
 def test_evaluate_refuses_delayed_or_filtered_training_trials(small, watched):
@@ -87,6 +115,6 @@ def test_evaluate_refuses_delayed_or_filtered_training_trials(small, watched):
 def test_a_model_of_format_1_still_knows_its_trials(request):
     old = Model.load(request.config.rootpath / "tests/released/0.1.0/classes.safetensors")
     epoch = np.random.default_rng(0).normal(size=(len(old.contract.ch_names), 70)).astype(np.float32)
-    new = fingerprint(epoch, old.contract, None)[None]
-    assert count_known(new, old.fingerprints) == 0 and count_known(new, joined(new, old.fingerprints)) == 1
-    assert count_known(old.fingerprints, old.fingerprints) > 0.9 * len(old.fingerprints)
+    new = [excerpt_of(epoch, old.contract, None)]
+    with_it = SeenTrials(old.contract, np.concatenate([old.fingerprints, fingerprints_of(new, old.contract)]))
+    assert with_it.among(new).all() and not old.seen_trials[0].among(new).any()

@@ -6,7 +6,7 @@ from rigs import auc, filtered, finals, in_memory, margins, referenced, share, w
 from scripted import altered
 
 from cogstream.decoder import load
-from cogstream.train import fit
+from cogstream.train import evaluate, fit
 
 
 @pytest.fixture(scope="module")
@@ -53,3 +53,17 @@ def test_a_model_of_filtered_files_is_as_good_on_a_raw_signal_that_drifts(halves
     decoder = load(fit(filtered(halves[0], 1, 30), validate=False))
     answers = finals(decoder, with_waves(halves[1], 0.07, 500e-6))
     assert share("unfamiliar", answers) < 0.02 and auc(answers) > auc(clean) - 0.02
+
+
+def test_an_amplifier_that_swings_by_millivolts_costs_next_to_nothing(data):
+    def swinging(samples):
+        rng, seconds = np.random.default_rng(len(samples)), np.arange(len(samples)) / 256
+        for since in ((seconds - start).clip(0) for start in np.arange(5, seconds[-1], 30)):
+            samples += np.outer(4e-3 * np.exp(-since / 5) * np.sin(0.6 * since), rng.normal(1, 0.2, 8))
+        return samples
+
+    runs = [in_memory(data / f"speller/sub-08/run{k}_raw.fif") for k in (1, 2)]
+    quiet, swung = (
+        evaluate(fit(a, validate=False), b).auc.value for a, b in (runs, [altered(r, swinging) for r in runs])
+    )
+    assert swung > quiet - 0.015
