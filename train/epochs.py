@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cogstream.decoder.preprocessing.contract import Contract, samples_before, samples_from_onset
-from cogstream.decoder.preprocessing.filters import repairable
+from cogstream.decoder.preprocessing.filters import Resampler, repairable
 from cogstream.decoder.preprocessing.repair import Whitener
 from cogstream.decoder.preprocessing.whitening import live_channels, robust_covariance
 from cogstream.decoder.runtime.settings import refuse_unknown
@@ -18,10 +18,11 @@ from cogstream.decoder.stimuli import ATTENDED, IGNORED, label_of
 from cogstream.stream import channels
 from cogstream.stream.errors import InputError
 from cogstream.stream.readers import Given, read_recordings
+from cogstream.stream.signal import Header
 from cogstream.stream.timing.epocher import Drop, Epoch
 from cogstream.stream.timing.retiming import Retimer, Timing
 from cogstream.stream.timing.trials import EpochShape, Trial, TrialCutter, why_no_trials
-from cogstream.train.presets import TrainingSettings, contract_for
+from cogstream.train.presets import TrainingSettings, contract_for, with_preprocessing
 
 
 def read_epochs(recordings: Given | Iterable[Given], *, split: str = "test", **options: Any) -> "mne.Epochs":
@@ -40,8 +41,8 @@ def read_epochs(recordings: Given | Iterable[Given], *, split: str = "test", **o
     -------
     mne.Epochs
         Unfiltered volts from -200 ms to the end of the preset's final window, with the markers as event names.
-        `drop_log` has an entry for each stimulus, which for a dropped one is its reason. The montage is that of a
-        given `Raw` or `Epochs`, or else the standard places of the channels' names. `metadata` has the columns
+        `drop_log` has an entry for each stimulus, which for a dropped one is its reason. The montage is the first
+        recording's, or else the standard places of the channels' names. `metadata` has the columns
 
         - `marker`, `question`, `cue`: what the markers said;
         - `attended`: whether the trial flashed its question's cue, or None if there is no cue;
@@ -81,7 +82,7 @@ def read_epochs(recordings: Given | Iterable[Given], *, split: str = "test", **o
     info["bads"] = list(first.bads)
     epochs = mne.EpochsArray(
         np.stack(data),
-        info.set_montage(_montage(recordings, first.eeg_names), on_missing="ignore", verbose="error"),
+        info.set_montage(_montage(first), on_missing="ignore", verbose="error"),
         np.column_stack((samples, np.zeros_like(codes), codes + 1)),
         tmin=-before / first.sfreq,
         event_id={marker: code for code, marker in enumerate(markers.tolist(), 1)},
@@ -90,31 +91,27 @@ def read_epochs(recordings: Given | Iterable[Given], *, split: str = "test", **o
         verbose=False,
     )
     with mne.use_log_level("error"):
-        epochs.metadata = _metadata(trials, _flags(epochs, contract))
+        epochs.metadata = _metadata(trials, _flags(data, with_preprocessing(contract, first, settings.preset), first))
     return epochs
 
 
-def _montage(given: object, ch_names: tuple[str, ...]) -> Any:
-    source = given[0] if isinstance(given, list | tuple) else given
-    if isinstance(source, mne.io.BaseRaw | mne.BaseEpochs) and (own := source.get_montage()):
-        return own
-    metres = {}
-    for name, (right, front) in channels.positions(ch_names).items():  # the equator is 1 away from the vertex
-        down, around = np.hypot(right, front) * np.pi / 2, np.arctan2(front, right)
+def _montage(header: Header) -> Any:
+    metres = {name: np.array(place) for name, place in header.positions.items()}
+    for name, (right, front) in ({} if metres else channels.positions(header.eeg_names)).items():
+        down, around = np.hypot(right, front) * np.pi / 2, np.arctan2(front, right)  # the equator is 1 from the vertex
         direction = [np.sin(down) * np.cos(around), np.sin(down) * np.sin(around), np.cos(down)]
         metres[name] = 0.095 * np.array(direction)  # the radius of MNE's standard head
     return mne.channels.make_dig_montage(metres, coord_frame="head") if metres else None
 
 
-def _flags(epochs: "mne.Epochs", contract: Contract) -> list[str]:
-    """What a whitener that is fitted on these very epochs finds wrong with each."""
-    step = max(1, int(epochs.info["sfreq"] // contract.sfreq))
-    volts = epochs.get_data(copy=False)[:, [epochs.ch_names.index(name) for name in contract.ch_names], ::step]
-    signals = (volts - volts.mean(axis=2, keepdims=True)).astype(np.float32)
-    covariance = robust_covariance(list(signals))
+def _flags(epochs: Sequence[NDArray[np.float64]], contract: Contract, header: Header) -> list[str]:
+    """What decoding would find wrong with each of `epochs`, (channels, times), had it trained on these very ones."""
+    resampler, rows = Resampler(contract, header), [header.eeg_names.index(name) for name in contract.ch_names]
+    signals = [resampler.resample(-1, epoch[rows].T) for epoch in epochs]
+    covariance = robust_covariance(signals)
     if not live_channels(covariance).any():
         return ["flat"] * len(signals)
-    whitener = Whitener(contract, covariance, (Whitener(contract, covariance).level(signals[:1000]),))
+    whitener = Whitener(contract, covariance, (Whitener(contract, covariance).level(np.stack(signals[:1000])),))
     return [" ".join(whitener(0, signal).flags) for signal in signals]
 
 

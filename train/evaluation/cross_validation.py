@@ -315,18 +315,16 @@ def _performance(
     folds: Sequence[Predictions], scores: Sequence[Floats], seed: int
 ) -> tuple[list[Performance], MeanPerformance]:
     """One method on each fold's single trials, and its means. A fold that shows one stimulus only has no AUC."""
-    each, ranked, n_trials = [], [], sum(len(fold.scored) for fold in folds)
-    for fold, own in zip(folds, scores, strict=True):
-        hits, of_fold = fold.ranks(fold.singles, own) == 1, fold.ranked(own)
-        ranked += [of_fold] if of_fold.is_defined else []
-        auc = of_fold.auc() if of_fold.is_defined else None
-        each.append(Performance(auc, float(hits.mean()), metrics.balanced_accuracy(hits, fold.truth)))
-    return each, MeanPerformance(
-        auc=mean_auc(ranked, n_trials),
-        top1=metrics.mean_of_folds([fold.top1 for fold in each], n_trials),
-        balanced_accuracy=metrics.mean_of_folds([fold.balanced_accuracy for fold in each], n_trials),
-        p=metrics.p_value(ranked, seed) if ranked else None,
-    )
+    ranked = [fold.ranked(own) for fold, own in zip(folds, scores, strict=True)]
+    hits = [(fold.ranks(fold.singles, own) == 1, fold.truth) for fold, own in zip(folds, scores, strict=True)]
+    top1, balanced = [metrics.proportion(*each) for each in hits], [metrics.balanced_estimate(*each) for each in hits]
+    by_fold = [
+        Performance(each.auc() if each.is_defined else None, top1[k].value, balanced[k].value)
+        for k, each in enumerate(ranked)
+    ]
+    auc = mean_auc(ranked)
+    p = metrics.p_value([each for each in ranked if each.is_defined], seed) if auc else None
+    return by_fold, MeanPerformance(auc, metrics.mean_of_folds(top1), metrics.mean_of_folds(balanced), p)
 
 
 def _lda_scores(fold: Predictions, others: Sequence[Predictions], margin: set[tuple[str, int]]) -> Floats | None:

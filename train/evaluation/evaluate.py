@@ -172,7 +172,7 @@ def summarise(folds: Sequence[Predictions], design: DesignAudit, seed: int = 0) 
         top1=single.top1,
         top5=single.top5,
         pairwise=single.pairwise,
-        auc=mean_auc(ranked, sum(showings)),
+        auc=mean_auc(ranked),
         p=metrics.p_value(ranked, seed) if ranked else None,
         balanced_accuracy=float(np.mean(list(map(_balanced_accuracy, folds, finals)))),
         chance=float(np.mean(list(map(_chance, folds, finals)))),
@@ -199,18 +199,15 @@ def summarise(folds: Sequence[Predictions], design: DesignAudit, seed: int = 0) 
     )
 
 
-def mean_auc(ranked: Sequence[RankedScores], n_trials: int) -> Estimate | None:
-    """The AUC of one fold, or the mean of several that have `n_trials` in all."""
-    if len(ranked) > 1:
-        return metrics.mean_of_folds([each.auc() for each in ranked], n_trials)
-    return ranked[0].estimate() if ranked else None
+def mean_auc(folds: Iterable[RankedScores]) -> Estimate | None:
+    """The mean AUC of those `folds` that show two stimuli or more."""
+    estimates = [fold.estimate() for fold in folds if fold.is_defined]
+    return metrics.mean_of_folds(estimates) if estimates else None
 
 
 def _mean_share(values: Sequence[Any], stimuli: Sequence[Rows]) -> Estimate:
-    """The mean of answers' `values` in one fold, or the mean of several folds' means."""
-    if len(values) > 1:
-        return metrics.mean_of_folds([each.mean() for each in values], sum(map(len, values)))
-    return metrics.proportion(values[0], stimuli[0])
+    """The mean over the folds of the mean of each one's answers' `values`."""
+    return metrics.mean_of_folds(list(map(metrics.proportion, values, stimuli)))
 
 
 class _Answers(NamedTuple):
@@ -268,7 +265,7 @@ def _accuracy(folds: Sequence[_Answers], window_ms: int, repetitions: int, exper
         n=n,
         top1=_mean_share([each == 1 for each in ranks], truths),
         top5=_mean_share([each <= 5 for each in ranks], truths) if min(map(min, among)) > 5 else None,
-        auc=mean_auc([each for each in ranked if each.is_defined], n),
+        auc=mean_auc(ranked),
         pairwise=_mean_share(beaten, truths) if is_pictures and expert != ANY_EXPERT else None,
     )
 

@@ -50,16 +50,20 @@ def proportion(values: NDArray[np.bool_] | Floats, stimuli: Rows) -> Estimate:
     return Estimate(mean, float(low), float(high))
 
 
-def mean_of_folds(values: Sequence[float], n_trials: int) -> Estimate:
-    """The mean of k folds' shares, which were measured on `n_trials` in all.
+def mean_of_folds(folds: Sequence[Estimate]) -> Estimate:
+    """The mean of k folds' estimates of a share. That of a single fold is its own.
 
     Folds share training data, so Student's interval takes the variance s² (1 / k + 1 / (k − 1)) (Nadeau and Bengio,
-    2003). It is never narrower than Wilson's, or folds that happen to agree would claim certainty.
+    2003). It is never narrower than the folds' own intervals allow, or folds that happen to agree would claim
+    certainty.
     """
-    k, mean = len(values), float(np.mean(values))
+    if (k := len(folds)) == 1:
+        return folds[0]
+    values, lows, highs = np.array([(fold.value, fold.low, fold.high) for fold in folds]).T
     margin = float(special.stdtrit(k - 1, 0.975) * np.sqrt(np.var(values, ddof=1) * (1 / k + 1 / (k - 1))))
-    least = wilson(round(mean * n_trials), n_trials)
-    return Estimate(mean, max(min(mean - margin, least.low), 0.0), min(max(mean + margin, least.high), 1.0))
+    below, above = (max(margin, float(np.linalg.norm(values - ends)) / k) for ends in (lows, highs))
+    mean = float(values.mean())
+    return Estimate(mean, max(mean - below, 0.0), min(mean + above, 1.0))
 
 
 def chance(truth: Rows, size: float, k: int = 1) -> float:
@@ -75,6 +79,14 @@ def balanced_accuracy(hits: NDArray[np.bool_], truth: Rows) -> float:
     """The mean, over the stimuli that were shown, of each one's share of `hits`."""
     shown, right = np.bincount(truth), np.bincount(truth, hits)
     return float(np.mean(right[shown > 0] / shown[shown > 0]))
+
+
+def balanced_estimate(hits: NDArray[np.bool_], truth: Rows) -> Estimate:
+    """`balanced_accuracy`, with Wilson's interval for as many trials as even classes would need to be as precise."""
+    counts, value = np.unique(truth, return_counts=True)[1], balanced_accuracy(hits, truth)
+    n = round(len(counts) ** 2 / np.sum(1 / counts))
+    interval = wilson(round(value * n), n)
+    return Estimate(value, interval.low, interval.high)
 
 
 def wolpaw_bits(accuracy: float, size: float) -> float:

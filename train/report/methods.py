@@ -98,6 +98,9 @@ def _preprocessing(fold: Predictions) -> Iterator[str]:
     if is_calibrated:
         yield "The noise covariance came from the first trials of each test session."
     adapts = contract.follows_noise if fold.settings.calibrate is None else fold.settings.calibrate > 0
+    is_new = any(each.trial.recorded_in not in model.covariances for each in fold.scored)
+    if adapts and contract.learns_new_people and is_new:
+        yield "For a new person or session, the noise was estimated anew from the first trials, without labels."
     if adapts and (model.covariances or is_calibrated):
         yield "Where a session's noise changed, the whitening adapted to it, from earlier trials and without labels."
     if len(contract.picks) < len(contract.ch_names):
@@ -110,6 +113,8 @@ def _steps(contract: Contract) -> Iterator[str]:
         yield f"re-referenced to {'the average' if contract.subtracts == ALL_CHANNELS else contract.subtracts}"
     if contract.mains != "kept":
         yield "cleared of line noise by regression" + (" where that was loud" if contract.mains != "removed" else "")
+    if contract.drift != "kept":
+        yield "cleared of polynomial drift where that was steep"
     if contract.baseline_ms:
         yield f"corrected by the mean of the {contract.baseline_ms} ms before onset"
     if contract.cutoff:
@@ -214,7 +219,7 @@ def _trials(result: Evaluation, folds: Sequence[Predictions]) -> Iterator[str]:
 
 
 def _results(result: Evaluation, folds: Sequence[Predictions]) -> Iterator[str]:
-    mean = "The mean over the folds of the" if len(folds) > 1 else "The"
+    mean = "Averaged over the folds, the" if len(folds) > 1 else "The"
     yield (
         f"{mean} single-trial accuracy was {_with_ci(result.top1, percent)}, where the best guess without EEG gives "
         f"{result.chance:.1%}; balanced accuracy was {result.balanced_accuracy:.1%}."

@@ -6,7 +6,7 @@ import pytest
 from designs import as_runs, shuffled
 
 from cogstream.stream.markers import StimulusFilter
-from cogstream.stream.readers.bids_events import read_table
+from cogstream.stream.readers.bids import read_events
 from cogstream.train.audit.design import Run, check_design, concept_of
 
 
@@ -99,7 +99,7 @@ def test_full_things_eeg2_passes_and_a_fault_planted_in_it_does_not(rng):
 def test_the_real_things_eeg2_tables_pass(data):
     runs, stimulus = [], StimulusFilter()
     for table in sorted((data / "things-eeg2").glob("*_events.tsv")):
-        events = [event for event in read_table(table)[0] if stimulus(event.text)]
+        events = [event for event in read_events(table)[0] if stimulus(event.text)]
         runs.append(Run(table.name, [event.onset for event in events], [event.text for event in events]))
     assert [check_design(some).verdict for some in (runs[:1], runs[1:], runs)] == ["sound"] * 3
 

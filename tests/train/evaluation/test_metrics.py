@@ -20,9 +20,10 @@ def test_wolpaws_bits(accuracy, size, bits):
 
 
 def test_the_mean_of_folds_is_never_surer_than_its_trials():
-    spread, agreeing = metrics.mean_of_folds([0.6, 0.7, 0.8], 9000), metrics.mean_of_folds([1, 1, 1], 30)
+    spread = metrics.mean_of_folds([metrics.wilson(n_right, 3000) for n_right in (1800, 2100, 2400)])
+    agreeing = metrics.mean_of_folds([metrics.wilson(70, 100)] * 3)
     assert (spread.value, spread.low) == pytest.approx((0.7, 0.7 - 4.303 * 0.1 * (1 / 3 + 1 / 2) ** 0.5), abs=1e-3)
-    assert agreeing.low == metrics.wilson(30, 30).low < 0.9
+    assert agreeing.low == pytest.approx(metrics.wilson(210, 300).low, abs=0.003)
 
 
 @pytest.mark.parametrize("n_classes", [2, 5])
@@ -53,7 +54,7 @@ def test_p_and_the_interval_hold_their_level_though_folds_share_training_data(mo
         labels = rng.permuted(np.tile(np.arange(30) % 2, (4, 1)), axis=1)
         means = np.einsum("rnd,rnk->rdk", noise, np.eye(2)[labels] - 0.5)
         folds = [RankedScores(noise[k] @ (means.sum(0) - means[k]), labels[k], np.zeros(30, int)) for k in range(4)]
-        interval = metrics.mean_of_folds([fold.auc() for fold in folds], 120)
+        interval = metrics.mean_of_folds([fold.estimate() for fold in folds])
         p.append(p_value(folds))
         covered.append(interval.low < 0.5 < interval.high)
     assert np.mean(np.less_equal(p, 0.05)) < 0.075

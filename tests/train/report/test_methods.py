@@ -51,11 +51,12 @@ def test_it_states_the_training_the_test_and_the_auc_whose_p_it_gives(classes):
         "Epochs of 8 channels ran from onset to 700 ms",
         r"shifted by \+0.1 ms",
         "trained on 100 trials from 1 recording",
+        "drift where that was steep",
         "tested on 60 other trials",
         r"ROC curve was \d.* is from 1,999 permutations, with the labels rotated within each recording",
     ):
         assert re.search(expected, methods)
-    assert not re.search("the expert “|gallery|zero-shot|√2|Dead|learned|earlier model", methods)
+    assert not re.search("the expert “|gallery|zero-shot|√2|Dead|learned|earlier model|anew", methods)
 
 
 def test_it_counts_the_trials_that_were_learned_and_names_a_dead_electrode(classes):

@@ -10,6 +10,7 @@ import sys
 from dataclasses import replace
 from datetime import date
 from importlib.metadata import version
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 from xml.etree import ElementTree
@@ -26,7 +27,8 @@ from wire import browser_page
 
 from cogstream.stream.errors import InputError
 from cogstream.train import cross_validate, fit, read_epochs, simulation
-from cogstream.train.report import figures
+from cogstream.train.evaluation.results import read_results
+from cogstream.train.report import figures, page
 from cogstream.train.report.text import key_to, short_names
 from cogstream.train.simulation.drawings import draw_pictures
 from cogstream.train.targets import embed_pictures
@@ -128,13 +130,13 @@ def test_users_text_stays_text_and_the_page_needs_no_other_file(lab):
 
 def test_nothing_is_out_of_sight_on_a_phone_or_in_print(lab):
     hidden = "[...document.querySelectorAll('html, .scroll')].filter(box => box.scrollWidth > box.clientWidth).length"
-    with browser_page(360, 800) as page:
-        page.goto(lab.report.path.as_uri())
-        assert page.evaluate("[...document.images].every(image => image.naturalWidth && image.width > 300)")
-        assert page.evaluate(hidden) == 0
-        page.emulate_media(media="print")
-        page.set_viewport_size({"width": 672, "height": 1000})  # A4 within its margins
-        assert page.evaluate(hidden) == 0
+    with browser_page(360, 800) as tab:
+        tab.goto(lab.report.path.as_uri())
+        assert tab.evaluate("[...document.images].every(image => image.naturalWidth && image.width > 300)")
+        assert tab.evaluate(hidden) == 0
+        tab.emulate_media(media="print")
+        tab.set_viewport_size({"width": 672, "height": 1000})  # A4 within its margins
+        assert tab.evaluate(hidden) == 0
 
 
 @pytest.mark.parametrize(("name", "fix"), [("", "report.html"), ("run.vhdr", "run.html"), ("no/r.html", "missing")])
@@ -276,3 +278,12 @@ def test_a_notebook_goes_from_a_speller_to_a_plot_a_score_and_a_report(data, tmp
     result = cross_validate(run, "time", report=tmp_path / "report.html")
     assert result.auc.value > 0.85 and result.questions.n == 5 and "AUC" in repr(result)
     assert f"{result.auc.value:.3f}" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_any_script_and_space_is_kept_and_control_characters_are_not(lab, tmp_path):
+    name = "顔\u3000a\u00a0b\u200c"
+    (file := tmp_path / "result.json").write_text(json.dumps(lab.report.result))
+    page.write_summary(tmp_path / "r.html", read_results([file]), [Path(f"{name}\x1b")])
+    text = (tmp_path / "r.html").read_text("utf-8")
+    (drawing,) = re.findall(r'svg\+xml;base64,([^"]*)', text)
+    assert f"{name}\ufffd" in text and f"{name}\ufffd" in base64.b64decode(drawing).decode()
