@@ -4,20 +4,23 @@ import runpy
 import shutil
 import subprocess
 import sys
+import threading
 import uuid
 from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
-from live import free_endpoint, started, stream_name
+from live import free_endpoint, stream_name
 from scripted import Participant, as_raw
-from wire import ANY_PORT, answer, drop, need, process, repeating, status
+from wire import ANY_PORT, answer, drop, need, process, repeating, replay_here, status
 
 from cogstream.stream.lsl import library
 from cogstream.stream.lsl.answers import ANSWERS_TYPE, AnswerOutlet
 from cogstream.stream.markers import parse
 from cogstream.stream.publisher import publishing
+from cogstream.stream.readers import read_recordings
 from cogstream.stream.sockets import make_keys
+from cogstream.tools import serve
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -80,13 +83,23 @@ def test_decoding_in_ones_own_loop(runs, monkeypatch, capsys):
     assert len(lines) == 40 and n_right(lines) > 30
 
 
-def test_an_own_pyriemann_model_is_served_live(runs):
-    name = stream_name()
-    with (
-        process(sys.executable, EXAMPLES / "own_expert.py", runs[0], name, free_endpoint()) as child,
-        started("replay", runs[1], "--name", name, "--wait", "--speed", 10),
-    ):
-        shares, *lines = (child.stdout.readline() for _ in range(41))
+def test_an_own_pyriemann_model_is_served_live(runs, monkeypatch, capsys):
+    name, stop = stream_name(), threading.Event()
+
+    def serve_40_trials(model, on_message, **options):
+        def show(message):
+            on_message(message)
+            if message.topic == "concepts" and message.final and message.trial == 39:
+                stop.set()
+
+        replay_here(*read_recordings(runs[1]), name, speed=20)
+        serve(model, on_message=show, stop=stop, **options)
+
+    monkeypatch.setattr("cogstream.tools.serving.loop.OVERLOAD_SECONDS", 1e9)
+    monkeypatch.setattr("cogstream.tools.serving.serve.serve", serve_40_trials)
+    monkeypatch.setattr(sys, "argv", ["own_expert.py", str(runs[0]), name, free_endpoint()])
+    runpy.run_path(EXAMPLES / "own_expert.py")
+    shares, *lines = capsys.readouterr().out.splitlines()
     assert "Pipeline" in shares and n_right(lines) > 30
 
 

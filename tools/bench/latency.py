@@ -28,6 +28,7 @@ from cogstream.tools.bench.table import Row, interleaved
 from cogstream.tools.threads import answering_threads
 
 LARGE_GALLERY = 16_540  # THINGS-EEG2's training pictures
+BUFFER_SECONDS = 1.5  # the shortest that holds an epoch, which is mne-lsl's quickest setting
 
 
 def latency(device: torch.device, seconds: float) -> Iterator[Row]:
@@ -83,11 +84,13 @@ def _run_stock(path: str, name: str, endpoint: str) -> None:
 
 
 def _epochs(name: str, tmin: float, tmax: float) -> Any:
-    """Polled by hand each millisecond, with the shortest buffers that hold an epoch: mne-lsl's quickest setting."""
-    eeg = StreamLSL(1.5, name=name).connect(acquisition_delay=None, timeout=30)
+    """Polled by hand each millisecond, which is quicker than mne-lsl's own thread."""
+    eeg = StreamLSL(BUFFER_SECONDS, name=name).connect(acquisition_delay=None, timeout=30)
     events = StreamLSL(20, name=f"{name}-markers").connect(acquisition_delay=None, timeout=30)
     tmax += 0.5 / eeg.info["sfreq"]  # so that the sample at the window's end is in it, as in MNE
-    epochs = EpochsStream(eeg, 2, None, "event", event_stream=events, tmin=tmin, tmax=tmax, baseline=None, picks="all")
+    epochs = EpochsStream(
+        eeg, round(BUFFER_SECONDS), None, "event", event_stream=events, tmin=tmin, tmax=tmax, baseline=None, picks="all"
+    )
     epochs.connect(acquisition_delay=None)
     while True:
         for stream in (events, eeg, epochs):

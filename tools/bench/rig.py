@@ -119,7 +119,12 @@ class _Rig:
                 markers.push_sample([codes[sample]], self._origin + (sample - 0.1) / load.sfreq)
             self._pushed.append(time.perf_counter())
             eeg.push_chunk(microvolts, self._origin + (start + load.chunk - 1) / load.sfreq)
-        self._receive(until=time.perf_counter() + 0.5)
+        deadline, n_stimuli = time.perf_counter() + 30, (turn + 1) * len(load.events) // load.turns
+        while (
+            sum(b'"final":true' in body for _, (_, body) in self._received) < n_stimuli
+            and time.perf_counter() < deadline
+        ):
+            self._receive(until=time.perf_counter() + 0.05)
         self._server.suspend()
 
     def answers(self) -> list[tuple[float, Concepts]]:

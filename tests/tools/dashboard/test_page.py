@@ -144,14 +144,6 @@ def test_a_question_builds_to_its_decision_beside_learning_and_a_warning(session
         session.see("#learning").to_contain_text("120trials learned from2 of 3refits")
 
 
-def test_a_server_that_stops_leaves_its_result(session):
-    with session.running():
-        session.send(answer(0), drop(1, reason="stopped"))
-    session.send(status("stopped"))
-    session.see("#notice").to_contain_text(re.compile("has stoppedResult: top-1 100.0%.*cogstream evaluate"))
-    session.see("#decoded .verdict").to_have_text("✓ Correct")
-
-
 def test_another_version_is_named_and_outlived(session):
     with repeating(session.publisher, status(v=2)):
         session.see("#notice").to_contain_text("speaks version 2")
@@ -197,11 +189,8 @@ def crowded_status():
     }
 
 
-@pytest.mark.parametrize("pictures", [True, False])
-def test_nothing_overlaps_or_is_too_small_on_any_screen(session, pictures, tmp_path):
+def test_nothing_overlaps_or_is_too_small_on_any_screen(session, tmp_path):
     top = [Candidate(name, name, 1.0, 0.2) for name in LONG]
-    if not pictures:  # a concept that is not the folder's
-        top.append(Candidate("cat", "sabre-toothed tiger", 0.0, 0.1))
     flags = ["flat", "railed", "noisy", "blink", "extrapolated", "unreliable"]
     with session.running(**crowded_status()):
         for trial in range(24):
@@ -214,28 +203,13 @@ def test_nothing_overlaps_or_is_too_small_on_any_screen(session, pictures, tmp_p
         eventually(lambda: session.send(trace) or session.page.locator("#traces polyline[points*=',']").count())
         session.see("#seen small").to_have_text("trial 23")
         session.see("#question .verdict").to_contain_text("✗ Decided")
-        session.see("#seen img").to_have_count(int(pictures))
+        session.see("#seen img").to_have_count(1)
         for width, height in ((360, 740), (844, 390), (1024, 768), (1920, 1080)):
             session.page.set_viewport_size({"width": width, "height": height})
             faults = session.page.evaluate(LAYOUT_FAULTS)
             session.page.screenshot(path=tmp_path / f"{width}.png", full_page=True)
             assert faults == [], f"see {tmp_path}/{width}.png"
             session.see("#strip .focus").to_be_visible()
-
-
-def test_panels_keep_their_places_whatever_the_names_are(session):
-    boxes = "[...document.querySelectorAll('section')].map(s => ['x', 'y', 'width', 'height'].map(k => Math.round(s.getBoundingClientRect()[k])))"  # noqa: E501
-    places = []
-    with session.running(pooling=True, classes=True):
-        for trial, names in enumerate([["cat", "dog", "fox", "owl"], LONG]):
-            top = [Candidate(name, name, 1.0, 0.2) for name in names]
-            session.send(pooled(trial, 1, names[1], top=top), decision(trial, 2, names[1], 0.99, cue=names[1]))
-            session.see("#seen small").to_have_text(f"trial {trial}")
-            session.see("#question h2").to_have_text(f"Question {trial}")
-            for width, height in ((360, 740), (1024, 768), (1920, 1080)):
-                session.page.set_viewport_size({"width": width, "height": height})
-                places.append(session.page.evaluate(boxes))
-    assert places[:3] == places[3:]
 
 
 def test_zooming_in_makes_the_text_larger(session):

@@ -68,8 +68,9 @@ def test_every_trial_gets_embeddings_though_their_worker_is_killed(simulated, tm
         worker.kill()
         last = inbox.until(lambda m: isinstance(m, Status) and len(inbox.of(Embeddings)) == 2 * N_TRIALS, 120)
         (worker,) = psutil.Process(server.pid).children()
-        server.kill()
-        eventually(lambda: ended(worker))
+        server.terminate()
+        inbox.until_state("stopped")
+        assert server.wait(30) == 0 and ended(worker)
 
     assert all(isinstance(outcome, Concepts) for outcome in outcomes)
     assert "The worker for embeddings died and was restarted once (signal 9)." in last.warnings

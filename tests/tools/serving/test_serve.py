@@ -51,8 +51,8 @@ def test_live_equals_offline_across_chunk_sizes_speeds_and_restarts(simulated):
     offline = decoded(simulated.model, simulated.test, *options, "--pool", 1)
     with serving_here(simulated.model, name, gallery=simulated.gallery, top_k=20, pool=1) as inbox:
         for turn, (chunk, speed) in enumerate([(1, 20), (97, 40)]):
-            with started("replay", simulated.test, "--name", name, "--wait", "--chunk", chunk, "--speed", speed):
-                inbox.until_outcomes(60 * (turn + 1))
+            replay_here(*read_recordings(simulated.test), name, speed, chunk=chunk).join()
+            inbox.until_outcomes(60 * (turn + 1))
             assert_same_answers(inbox.of(Concepts)[120 * turn :], offline)
     assert [m.seq for m in inbox.of(Concepts)] == list(range(240))
 
@@ -72,12 +72,10 @@ def test_a_recording_survives_kill_9_and_repeats_the_live_answers(simulated, tmp
 def test_real_eeg_is_decoded_through_serve_as_by_decode_and_by_live(data, tmp_path):
     name, test = stream_name(), data / "invaders/half2_raw.fif"
     fit(data / "invaders/half1_raw.fif", validate=False).save(model := tmp_path / "model")
-    with serving(model, name) as (process, inbox):
+    with serving_here(model, name) as inbox:
         replay_here(*read_recordings(test), name, speed=60)
         inbox.until_outcomes(384)
-        process.terminate()
-        counts = inbox.until_state("stopped").counts
-        assert process.wait(10) == 0
+        counts = inbox.until(lambda message: isinstance(message, Status)).counts
     assert counts.stimuli == counts.answered + counts.dropped == len(inbox.outcomes) == 384
     assert_same_answers(inbox.of(Concepts), decoded(model, test))
     (recording,) = read_recordings(test)
