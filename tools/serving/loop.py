@@ -84,7 +84,8 @@ class Server:
                 self._connections = self.listener.connections
                 self._release_markers()
                 self._send(self.pipeline.end("stalled"))
-                self._send_status(self._state())  # so that subscribers can count the new recording's trials apart
+                if last := self._last_status:  # at once, so that subscribers can count the new recording's trials apart
+                    self.publish(structs.replace(self._status(last.state), detail=last.detail))
         if self.listener.given_up:
             self._release_markers()
             self._send(self.pipeline.give_up("stalled"))
