@@ -107,12 +107,30 @@ def serving_here(model, eeg, *, bind=None, **options):
             server.result()
 
 
-def replay_here(recording, name, speed, **options):
+def replay_here(recording, name, speed):
     """Start a replay in a thread, which waits for its consumer and ends with the recording."""
-    options = {"speed": speed, "wait": True} | options
-    thread = threading.Thread(target=replay, args=([[recording]], name), kwargs=options, daemon=True)
+    options = {"speed": speed, "wait": True}
+    threading.Thread(target=replay, args=([[recording]], name), kwargs=options, daemon=True).start()
+
+
+@contextmanager
+def replaying(recording, name, speed, **options):
+    """A replay in a thread, whose streams stay open until the block ends, so that a slow reader loses nothing."""
+    done = threading.Event()
+
+    def passes():
+        yield [recording]
+        done.wait()
+
+    thread = threading.Thread(
+        target=replay, args=(passes(), name), kwargs={"speed": speed, "wait": True} | options, daemon=True
+    )
     thread.start()
-    return thread
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join(10)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from live import free_endpoint, stream_name
 from scripted import Participant, as_raw
-from wire import ANY_PORT, answer, drop, need, process, repeating, replay_here, status
+from wire import ANY_PORT, answer, drop, need, process, repeating, replaying, status
 
 from cogstream.stream.lsl import library
 from cogstream.stream.lsl.answers import ANSWERS_TYPE, AnswerOutlet
@@ -92,8 +92,8 @@ def test_an_own_pyriemann_model_is_served_live(runs, monkeypatch, capsys):
             if message.topic == "concepts" and message.final and message.trial == 39:
                 stop.set()
 
-        replay_here(*read_recordings(runs[1]), name, speed=20)
-        serve(model, on_message=show, stop=stop, **options)
+        with replaying(*read_recordings(runs[1]), name, speed=20):
+            serve(model, on_message=show, stop=stop, **options)
 
     monkeypatch.setattr("cogstream.tools.serving.loop.OVERLOAD_SECONDS", 1e9)
     monkeypatch.setattr("cogstream.tools.serving.serve.serve", serve_40_trials)

@@ -19,7 +19,7 @@ from torch.nn import functional
 from cogstream.decoder.stimuli import label_of
 from cogstream.stream import channels
 from cogstream.stream.errors import InputError
-from cogstream.stream.markers import StimulusFilter
+from cogstream.stream.markers import COMMAND
 from cogstream.stream.signal import Recording
 from cogstream.stream.timing.epocher import Epoch
 from cogstream.stream.timing.retiming import Timing
@@ -76,10 +76,10 @@ class Run:
         return cls(recording, samples, labels, 1e6 * spline(np.arange(round(SECONDS * SFREQ)) / SFREQ))
 
     def take(self, start: int, stop: int) -> Self:
-        """Only these trials. Markers that are no stimuli all stay, since they may open a question."""
-        kept, is_stimulus = slice(start, stop), StimulusFilter()
+        """Only these trials. Commands all stay, since they may open a question."""
+        kept = slice(start, stop)
         first, last = self.samples[kept][[0, -1]]
-        events = [each for each in self.recording.events if first <= each.sample <= last or not is_stimulus(each.text)]
+        events = [each for each in self.recording.events if first <= each.sample <= last or COMMAND in each.text]
         recording = replace(self.recording, events=events)
         return type(self)(recording, self.samples[kept], self.labels[kept], self.epochs[kept])
 

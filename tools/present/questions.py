@@ -16,7 +16,7 @@ from PIL import Image, ImageOps
 from cogstream.stream import markers
 from cogstream.stream.errors import InputError
 from cogstream.stream.messages import Decision, Message, Status
-from cogstream.stream.pictures import BACKGROUND, TABLE, Picture, open_picture, rounds
+from cogstream.stream.pictures import BACKGROUND, Picture, open_picture, rounds
 from cogstream.stream.subscriber import poll
 from cogstream.stream.terminal import printable
 from cogstream.tools.present.stage import FIXATION_SECONDS, Stage, StageSettings, staged
@@ -58,7 +58,7 @@ class _Run:
         self.asked, self.tally = 0, Tally(cumulative=True)
         self._design, self._messages, self._rng = design, messages, random.Random()
         self._pictures = {markers.parse(picture.id).id: picture for picture in pictures}  # as decisions name them
-        self._declaration = _declaration(self._pictures)
+        self._declaration = markers.declare(self._pictures)
         self._finals: dict[str | None, Decision] = {}  # by tag
         self._running_at = -math.inf
         self._read()  # a wrong endpoint or key shows now, before there is a window
@@ -139,20 +139,6 @@ class _Run:
             elif isinstance(message, Status):
                 self._running_at = time.monotonic() if message.state in ("running", "calibrating") else -math.inf
         return self._finals
-
-
-def _declaration(pictures: dict[str, Picture]) -> str:
-    """The marker that declares the candidates."""
-    for id_, picture in pictures.items():
-        if "+" in id_:
-            raise InputError(f"In a question '+' joins candidates. Rename {picture.path}, or give it an id in {TABLE}.")
-    marker = f"{markers.CANDIDATES}/{'+'.join(pictures)}"
-    if len(marker) > markers.MAX_LENGTH:
-        raise InputError(
-            f"Together the pictures' ids exceed a marker's {markers.MAX_LENGTH} characters. Shorten their names, or "
-            f"give them ids in {TABLE}."
-        )
-    return marker
 
 
 def _contact_sheet(pictures: Sequence[Picture], size: int) -> Image.Image:

@@ -195,6 +195,8 @@ class Server:
             latency_ms=Latency(*(latencies[len(latencies) * k // 100] for k in (50, 99))) if latencies else None,
             channels=status.channels if listener.flowing else [],
             source=self._connections,
+            confidence=self.pipeline.settings.confidence,
+            attention=self.pipeline.scorer.model.attention,
         )
 
 

@@ -26,6 +26,10 @@ _REASONS = {
     "gap": Advice("Samples were lost.", "Check the amplifier's cable or radio link."),
     "nan": Advice("Too many samples were not numbers.", "Check the amplifier's link and its app."),
     "incomplete": Advice("The EEG does not cover the trial.", "Start it before the stimuli, and stop it after."),
+    "ambiguous": Advice(
+        "Different stimuli share a time, or the list of candidates was refused.",
+        "Name the stimuli with --events, or rename the candidates.",
+    ),
     "late": Advice("The marker came too late.", "Send each marker as its stimulus appears."),
     "clock": Advice("Markers and EEG are on different clocks.", "Stamp both with LSL's local_clock()."),
     "no-onset": Advice("The onset channel had no edge.", "Check the photodiode or the trigger cable."),

@@ -12,7 +12,7 @@ from live import free_endpoint, stream_name
 from PIL import Image
 from playwright.sync_api import expect
 from scripted import Participant, altered
-from wire import HOSTILE, browser_page, dashboard_here, replay_here, serving_here
+from wire import HOSTILE, browser_page, dashboard_here, replaying, serving_here
 
 from cogstream.stream.lsl.replay import Amplifier
 from cogstream.stream.messages import Dropped, Status
@@ -41,7 +41,6 @@ def lab(tmp_path_factory):
         browser_page() as page,
     ):
         patch.setattr("cogstream.tools.serving.loop._STATUS_SECONDS", 0.1)
-        patch.setattr("cogstream.stream.lsl.replay._LINGER", 0.3, raising=False)
         yield SimpleNamespace(
             person=person,
             classes=classes,
@@ -65,10 +64,11 @@ def test_a_second_recording_has_its_own_totals_and_blames_no_cable(lab, name):
     first, second = replace(lab.classes(*"AB" * 8), gaps=[Gap(200, 230)]), lab.classes(*"AB" * 3)
     second = replace(second, events=[second.events[0]._replace(sample=3), *second.events[1:]])
     with lab.serving(lab.model, name) as inbox:
-        replay_here(first, name, speed=20).join()
+        with replaying(first, name, speed=20):
+            inbox.until_outcomes(16)
         lab.see("#timing").to_contain_text(re.compile("dropped: Samples were lost. Check the amplifier's cable"))
-        replay_here(second, name, speed=20)
-        inbox.until_outcomes(16 + 6)
+        with replaying(second, name, speed=20):
+            inbox.until_outcomes(16 + 6)
         lab.see("#timing").to_contain_text("5 answered · 1 dropped")
         lab.see("#timing").not_to_contain_text("cable")
         lab.see("#accuracy").to_contain_text(re.compile("5 single trials.*a new recording began.*Before that: .*top-1"))
@@ -79,9 +79,8 @@ def test_a_second_recording_has_its_own_totals_and_blames_no_cable(lab, name):
 def test_a_question_has_its_cue_and_threshold_and_unreliable_comes_first_and_once(lab, name):
     model = fit(lab.person.watch(lab.person.attention(8, 4)), validate=False)
     model.training["verdict"] = "confounded"  # another warning
-    script = lab.person.attention(8, 4)
-    with lab.serving(model, name, confidence=0.9) as inbox:
-        replay_here(altered(lab.person.watch(script), np.negative), name, speed=60)
+    inverted = altered(lab.person.watch(script := lab.person.attention(8, 4)), np.negative)
+    with lab.serving(model, name, confidence=0.9) as inbox, replaying(inverted, name, speed=60):
         status = inbox.until(lambda message: isinstance(message, Status) and message.unreliable)
         lab.see("#warnings p").to_have_class(["unreliable", ""])
         assert lab.page.inner_text("#warnings").count("unreliable") == 1
@@ -96,7 +95,7 @@ def test_a_picture_is_tried_again_and_panels_keep_their_places_whatever_the_name
     lab.page.route("**/picture?*", lambda route: route.abort())
     with lab.serving(lab.model, name):
         amplifier.wait_for_consumer()
-        for trial, (marker, shown) in enumerate([("A", "A"), (LONG, "B"), (HOSTILE, "A")]):
+        for trial, (marker, shown) in enumerate([("A", "A"), (LONG, "B"), ("A", "A"), (HOSTILE, "A")]):
             send(amplifier, lab.classes(shown), trial, marker)
             lab.see("#seen small").to_have_text(f"trial {trial}")
             lab.see(".phase.final").to_be_visible()
@@ -109,7 +108,7 @@ def test_a_picture_is_tried_again_and_panels_keep_their_places_whatever_the_name
             for width, height in ((360, 740), (1600, 900)):
                 lab.page.set_viewport_size({"width": width, "height": height})
                 places.append(lab.page.evaluate(PLACES)[:4])
-    assert places[:2] == places[2:4] == places[4:]
+    assert places[2:4] == places[4:6] == places[6:]  # from when both classes have been shown, and there is an AUC
     assert lab.page.evaluate("window.hacked") is None
 
 
@@ -122,7 +121,7 @@ def send(amplifier, recording, turn, marker=None):
 
 
 def test_each_electrode_is_named_with_or_without_trials_and_a_trial_with_no_answer_is_noted(lab, name):
-    rng, amplifier, turns = np.random.default_rng(0), Amplifier(name, lab.classes("A").header), iter(range(9999))
+    rng, amplifier, turns = np.random.default_rng(0), Amplifier(name, lab.classes("A").header), iter(range(400))
 
     def spoil(samples):
         samples[:, 0] = rng.normal(0, 0.4e-6, len(samples))  # a shorted input still has the amplifier's noise
@@ -156,8 +155,11 @@ def test_a_server_that_fails_says_so_and_the_page_without_its_token_fits_a_phone
         if message.topic == "concepts":
             raise OSError("The serial port has gone")
 
-    with pytest.raises(OSError, match="serial port"), lab.serving(lab.model, name, on_message=fail):
-        replay_here(lab.classes("A"), name, speed=20)
+    with (
+        pytest.raises(OSError, match="serial port"),
+        lab.serving(lab.model, name, on_message=fail),
+        replaying(lab.classes("A"), name, speed=20),
+    ):
         lab.see("#notice").to_contain_text("The server has failedThe serial port has gone.")
     with dashboard_here(lab.endpoint, token="a-token-that-is-long-enough") as url:
         lab.page.set_viewport_size({"width": 360, "height": 740})

@@ -20,7 +20,7 @@ from cogstream.stream.pictures import rounds
 from cogstream.stream.publisher import publishing
 from cogstream.train import fit
 
-COLOURS = {"red": (255, 0, 0), "lime": (0, 255, 0), "blue": (0, 0, 255), "yellow": (255, 255, 0)}
+COLOURS = {"red": (255, 0, 0), "lime": (0, 255, 0), "C#": (0, 0, 255), "yellow": (255, 255, 0)}
 QUICK = "--unattended", "--size", 64, "--on", 33, "--off", 17
 
 
@@ -60,9 +60,9 @@ def test_with_no_server_a_cued_question_runs_to_its_end(folder):
         declared, asked, *flashes, ended, lifted = (next_marker() for _ in range(16))
         assert present.wait(30) == 0
         assert "Asked 1 of 1 questions, in 12 trials" in present.log()
-        assert re.search(r"^Question 0, cue \w+\.$", present.log(), re.MULTILINE) and "server" not in present.log()
-    assert declared == "cogstream/candidates/blue+lime+red+yellow"
-    assert COLOURS[asked.removeprefix("cogstream/ask/").partition("#")[0]] == shown
+        assert re.search(r"^Question 0, cue \S+\.$", present.log(), re.MULTILINE) and "server" not in present.log()
+    assert declared == "cogstream/candidates/C#+lime+red+yellow"
+    assert COLOURS[asked.removeprefix("cogstream/ask/").rpartition("#")[0]] == shown
     assert Counter(flashes) == dict.fromkeys(COLOURS, 3)
     assert (ended, lifted) == ("cogstream/end", "cogstream/candidates")
 
@@ -81,17 +81,17 @@ def test_a_free_question_waits_for_a_server_and_ends_with_its_own_decision(folde
             decide("another run's", "red")
             decide(tag, "lime", final=False)
             assert opening == "cogstream/ask" and {next_marker() for _ in range(8)} == set(COLOURS)
-            decide(tag, "blue")
+            decide(tag, "C#")
             eventually(lambda: next_marker() == "cogstream/end")
-            eventually(lambda: card() == COLOURS["blue"])
+            eventually(lambda: card() == COLOURS["C#"])
             assert present.wait(30) == 0
-            assert "Question 7, free: blue (p = 0.99) after 5 trials." in present.log()
+            assert "Question 7, free: C# (p = 0.99) after 5 trials." in present.log()
 
 
 def test_a_simulated_participant_chooses_pictures_through_serve(folder, tmp_path):
     """The flashes come in a new order each time, and at the usual confidence a decision may be wrong now and then."""
     fit(calibration(list(COLOURS)), validate=False).save(model := tmp_path / "attention.safetensors")
-    name, screen, endpoint, choices = stream_name(), stream_name(), free_endpoint(), ["blue", "yellow"]
+    name, screen, endpoint, choices = stream_name(), stream_name(), free_endpoint(), ["C#", "yellow"]
     options = "--free", "--questions", 2, "--repetitions", 30, "--pause", 0.3, "--unattended", "--size", 64
     with (
         virtual_display() as env,
@@ -100,7 +100,7 @@ def test_a_simulated_participant_chooses_pictures_through_serve(folder, tmp_path
         watching(screen, name, choices),
     ):
         assert present.wait(120) == 0
-        decided = re.findall(r"free: (\w+) \(p = [\d.]+\)", present.log())
+        decided = re.findall(r"free: (\S+) \(p = [\d.]+\)", present.log())
         n_flashes = int(re.search(r"in (\d+) trials", present.log())[1])
     assert decided == choices
     assert n_flashes < 30 * len(COLOURS), "the decisions did not stop the flashes"
@@ -109,9 +109,8 @@ def test_a_simulated_participant_chooses_pictures_through_serve(folder, tmp_path
 @pytest.mark.parametrize(
     ("names", "complaint"),
     [
-        (["a+b"], "joins candidates"),
+        (["a+b"], "cannot be a candidate"),
         ([f"p{k}" for k in range(33)], "2 to 36 pictures"),
-        ([letter * 200 for letter in "abcde"], "1024 characters"),
     ],
 )
 def test_pictures_that_cannot_be_candidates_are_refused(folder, names, complaint):

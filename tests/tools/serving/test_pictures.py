@@ -14,7 +14,7 @@ import pytest
 import tiny_sdxl
 from live import free_endpoint, serving, started, stream_name
 from scripted import Participant
-from wire import ANY_PORT, eventually, replay_here, serving_here
+from wire import ANY_PORT, eventually, replaying, serving_here
 
 from cogstream.decoder import load
 from cogstream.decoder.model import Model
@@ -58,13 +58,13 @@ def test_every_trial_gets_embeddings_though_their_worker_is_killed(simulated, tm
     with serving(model, name, "--gallery", simulated.gallery, "--embeddings") as (server, inbox):
         shutil.copyfile(simulated.gallery, model)  # neither `serve` nor a restarted worker may notice
         (recording,) = read_recordings(simulated.test)
-        replay_here(recording, name, speed=20)
-        inbox.until(lambda _: len(inbox.of(Embeddings)) == N_TRIALS, timeout=120)
+        with replaying(recording, name, speed=20):
+            inbox.until(lambda _: len(inbox.of(Embeddings)) == N_TRIALS, timeout=120)
         (worker,) = psutil.Process(server.pid).children()
         assert worker.nice() == min(os.nice(0) + 10, 19)
         worker.suspend()  # so that it dies with a trial in hand, and others waiting
-        replay_here(recording, name, speed=20)
-        outcomes = inbox.until_outcomes(2 * N_TRIALS)
+        with replaying(recording, name, speed=20):
+            outcomes = inbox.until_outcomes(2 * N_TRIALS)
         worker.kill()
         last = inbox.until(lambda m: isinstance(m, Status) and len(inbox.of(Embeddings)) == 2 * N_TRIALS, 120)
         (worker,) = psutil.Process(server.pid).children()
@@ -90,8 +90,8 @@ def test_a_decision_reaches_every_output_and_render_paints_its_pooled_evidence(t
     ):
         inlet = pylsl.StreamInlet(pylsl.resolve_byprop("name", f"{name}-out", timeout=30)[0])
         inlet.open_stream(30)
-        replay_here(recording, name, speed=10)
-        (picture,) = eventually(lambda: [m for m in sent if isinstance(m, Image) and m.question == 0], seconds=120)
+        with replaying(recording, name, speed=10):
+            (picture,) = eventually(lambda: [m for m in sent if isinstance(m, Image) and m.question == 0], seconds=120)
         on_lsl = [from_json.decode(text) for (text,) in inlet.pull_chunk()[0]]
         (child,) = psutil.Process(render.pid).children()
     assert render.returncode == 0 and ended(child)

@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 import pylsl
 import pytest
-from live import decoded, free_endpoint, invoke, serving, started, stream_name
+from live import decoded, free_endpoint, invoke, serving, stream_name
 from scripted import pushed
 from sklearn.metrics import roc_auc_score
 from things import write_preprocessed
-from wire import replay_here, serving_here
+from wire import replaying, serving_here
 
 from cogstream.decoder import load
 from cogstream.decoder.pipeline import Pipeline
@@ -51,16 +51,18 @@ def test_live_equals_offline_across_chunk_sizes_speeds_and_restarts(simulated):
     offline = decoded(simulated.model, simulated.test, *options, "--pool", 1)
     with serving_here(simulated.model, name, gallery=simulated.gallery, top_k=20, pool=1) as inbox:
         for turn, (chunk, speed) in enumerate([(1, 20), (97, 40)]):
-            replay_here(*read_recordings(simulated.test), name, speed, chunk=chunk).join()
-            inbox.until_outcomes(60 * (turn + 1))
+            with replaying(*read_recordings(simulated.test), name, speed, chunk=chunk):
+                inbox.until_outcomes(60 * (turn + 1))
             assert_same_answers(inbox.of(Concepts)[120 * turn :], offline)
     assert [m.seq for m in inbox.of(Concepts)] == list(range(240))
 
 
 def test_a_recording_survives_kill_9_and_repeats_the_live_answers(simulated, tmp_path):
     name, options, file = stream_name(), ("--gallery", simulated.gallery, "--top-k", 20), tmp_path / "kept.vhdr"
-    with serving(simulated.model, name, *options, "--record", file) as (process, inbox):
-        replay_here(*read_recordings(simulated.test), name, speed=20)
+    with (
+        serving(simulated.model, name, *options, "--record", file) as (process, inbox),
+        replaying(*read_recordings(simulated.test), name, speed=20),
+    ):
         inbox.until_outcomes(60)
         status = inbox.until(lambda m: isinstance(m, Status))
         process.send_signal(signal.SIGKILL)
@@ -72,8 +74,7 @@ def test_a_recording_survives_kill_9_and_repeats_the_live_answers(simulated, tmp
 def test_real_eeg_is_decoded_through_serve_as_by_decode_and_by_live(data, tmp_path):
     name, test = stream_name(), data / "invaders/half2_raw.fif"
     fit(data / "invaders/half1_raw.fif", validate=False).save(model := tmp_path / "model")
-    with serving_here(model, name) as inbox:
-        replay_here(*read_recordings(test), name, speed=60)
+    with serving_here(model, name) as inbox, replaying(*read_recordings(test), name, speed=60):
         inbox.until_outcomes(384)
         counts = inbox.until(lambda message: isinstance(message, Status)).counts
     assert counts.stimuli == counts.answered + counts.dropped == len(inbox.outcomes) == 384
@@ -118,7 +119,7 @@ def test_preprocessed_epochs_are_not_preprocessed_again_when_replayed(simulated,
     options = ("--gallery", simulated.gallery, "--top-k", 20)
     with (
         serving_here(simulated.model, name, gallery=simulated.gallery, top_k=20) as inbox,
-        started("replay", subject, "--name", name, "--wait", "--speed", 50),
+        replaying(*read_recordings(subject, "test"), name, speed=60),
     ):
         inbox.until_outcomes(60)
     assert_same_answers(inbox.of(Concepts), decoded(simulated.model, subject, *options))
