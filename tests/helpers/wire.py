@@ -127,10 +127,9 @@ def replaying(recording, name, speed, **options):
     )
     thread.start()
     try:
-        yield
+        yield thread
     finally:
         done.set()
-        thread.join(10)
 
 
 @contextmanager

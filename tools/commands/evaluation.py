@@ -9,7 +9,6 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-import msgspec
 from typer import Argument, Context, Exit, Option
 
 from cogstream.decoder.pictures.settings import PictureSettings
@@ -129,7 +128,7 @@ def evaluate(
         generator = PictureSettings(**those_of(_OF_GENERATOR | {"seed", "device"}))
         result = train.evaluate(inputs[0], inputs[1:], generator=generator, **those_of(_TO_READ | _TO_TEST | _OF_MODEL))
     if as_json:
-        print(msgspec.json.encode(result).decode())
+        _print_json(result)
         log.info("%s", "\n".join(summary.sentences(result)))  # or a warning would be seen only inside the file
     else:
         more = [] if details else ["Add --details for every table."]
@@ -142,7 +141,7 @@ def _summarise(files: list[Path], report: Path | None, as_json: bool) -> None:
 
     results = read_results(files)
     if as_json:
-        print(msgspec.json.encode(spreads(results)).decode())
+        _print_json(spreads(results))
     else:
         text.show(*summary.spread_tables(results))
     if report:
@@ -197,7 +196,7 @@ def audit(
         seed=seed,
     )
     if as_json:
-        print(msgspec.json.encode(result).decode())
+        _print_json(result)
     else:
         show(*result.tables(), *result.controls.notes, "")
         colour = {"sound": "green", "confounded": "red", "inconclusive": "yellow"}[result.verdict]
@@ -270,3 +269,9 @@ def reproduce(
     result = run.reproduce(data_dir, output, settings)
     show(*result.tables, *result.notes, f"Wrote {output / 'tables.md'}.")
     raise Exit(1 if result.failures else 0)
+
+
+def _print_json(result: object) -> None:
+    import msgspec  # late, so that the other commands start without it
+
+    print(msgspec.json.encode(result).decode())

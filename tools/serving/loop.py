@@ -61,17 +61,22 @@ class Server:
         """
         failure = ""
         try:
-            while not stop.is_set():
-                self.step()
+            self._serve(stop)
         except Exception as error:
             failure = f"{brief(error)}."
             raise
+        finally:
+            self.publish(structs.replace(self._status("stopped"), detail=failure))
+
+    def _serve(self, stop: threading.Event) -> None:
+        try:
+            while not stop.is_set():
+                self.step()
         finally:
             for block in self.listener.close():
                 self._take(block)
             self._release_markers()
             self._send(self.pipeline.end("stopped"))
-            self.publish(structs.replace(self._status("stopped"), detail=failure))
 
     def step(self) -> None:
         """Wait briefly for samples, and publish all that they settle."""

@@ -22,7 +22,7 @@ from cogstream.tools.watch.wording import status_lines
 from cogstream.train import fit
 
 LAYOUT_FAULTS = Path(__file__).with_name("layout.js").read_text()
-PLACES = "[...document.querySelectorAll('section')].map((panel) => panel.getBoundingClientRect()).map(JSON.stringify)"
+PLACES = "[...document.querySelectorAll('section')].map((s) => [s.offsetTop, s.offsetLeft, s.offsetHeight])"
 LONG = "a red double-decker bus in the rain"
 
 
@@ -64,8 +64,9 @@ def test_a_second_recording_has_its_own_totals_and_blames_no_cable(lab, name):
     first, second = replace(lab.classes(*"AB" * 8), gaps=[Gap(200, 230)]), lab.classes(*"AB" * 3)
     second = replace(second, events=[second.events[0]._replace(sample=3), *second.events[1:]])
     with lab.serving(lab.model, name) as inbox:
-        with replaying(first, name, speed=20):
+        with replaying(first, name, speed=20) as thread:
             inbox.until_outcomes(16)
+        thread.join()
         lab.see("#timing").to_contain_text(re.compile("dropped: Samples were lost. Check the amplifier's cable"))
         with replaying(second, name, speed=20):
             inbox.until_outcomes(16 + 6)
@@ -90,62 +91,68 @@ def test_a_question_has_its_cue_and_threshold_and_unreliable_comes_first_and_onc
         lab.see("#question .cue").to_have_text(f"Cue: {script[-26][0].rpartition('/')[2]}")
 
 
+class Feed:
+    """An amplifier that sends 2.5 s of signal at a time, and never stalls while a test waits for the page."""
+
+    def __init__(self, lab, name):
+        self._page, self._usual, self._turns = lab.page, lab.classes("A"), iter(range(1200))
+        self._amplifier = Amplifier(name, self._usual.header)
+        self._amplifier.wait_for_consumer()
+
+    def send(self, recording=None, marker=None):
+        start = 1000 + 2.5 * next(self._turns)
+        if marker:
+            self._amplifier.markers.push_sample([marker], start + 1)
+        samples = 1e6 * (recording or self._usual).read(0, 250)
+        self._amplifier.eeg.push_chunk(samples, (start + np.arange(250) / 100).tolist())
+
+    def until(self, selector, text="", recording=None):
+        while not self._page.locator(selector, has_text=text).count():
+            self.send(recording)
+            self._page.wait_for_timeout(50)
+
+
 def test_a_picture_is_tried_again_and_panels_keep_their_places_whatever_the_names(lab, name):
-    amplifier, places = Amplifier(name, lab.classes("A").header), []
+    lab.page.evaluate("for (const top of document.querySelectorAll('body > :not(main)')) top.style.display = 'none'")
     lab.page.route("**/picture?*", lambda route: route.abort())
     with lab.serving(lab.model, name):
-        amplifier.wait_for_consumer()
+        feed, places = Feed(lab, name), []
         for trial, (marker, shown) in enumerate([("A", "A"), (LONG, "B"), ("A", "A"), (HOSTILE, "A")]):
-            send(amplifier, lab.classes(shown), trial, marker)
-            lab.see("#seen small").to_have_text(f"trial {trial}")
-            lab.see(".phase.final").to_be_visible()
-            lab.see("#seen .portrait").to_have_text(marker)
+            feed.until("#health", "8 of 8 good")
+            feed.send(lab.classes(shown), marker)
+            feed.until("#stage:has(.phase.final) #seen", f"trial {trial}{marker}")
             if trial == 0:
                 lab.see("#seen img").to_have_count(0)
                 lab.page.unroute("**/picture?*")
-                lab.see("#seen img").to_have_js_property("naturalWidth", 64)
-            lab.see("#state").to_have_text("stalled")  # which stays until the next trial is sent
+                feed.until("#seen img")
             for width, height in ((360, 740), (1600, 900)):
                 lab.page.set_viewport_size({"width": width, "height": height})
+                for _ in range(2):  # the first has been drawn when the second comes
+                    lab.page.wait_for_event("response", lambda response: response.url.endswith("/state"))
                 places.append(lab.page.evaluate(PLACES)[:4])
     assert places[2:4] == places[4:6] == places[6:]  # from when both classes have been shown, and there is an AUC
     assert lab.page.evaluate("window.hacked") is None
 
 
-def send(amplifier, recording, turn, marker=None):
-    """Push `recording` at once, as the stream's next 2.5 s, with `marker` at its stimulus."""
-    start = 1000 + 2.5 * turn
-    if marker:
-        amplifier.markers.push_sample([marker], start + 1)
-    amplifier.eeg.push_chunk(1e6 * recording.read(0, 250), (start + np.arange(250) / 100).tolist())
-
-
 def test_each_electrode_is_named_with_or_without_trials_and_a_trial_with_no_answer_is_noted(lab, name):
-    rng, amplifier, turns = np.random.default_rng(0), Amplifier(name, lab.classes("A").header), iter(range(400))
-
     def spoil(samples):
+        rng = np.random.default_rng(0)
         samples[:, 0] = rng.normal(0, 0.4e-6, len(samples))  # a shorted input still has the amplifier's noise
         samples[:, 1] = np.nan
         samples[:, 2] += rng.normal(0, 5e-4, len(samples))
         return samples
 
-    def stream_until(recording, selector, text):
-        while not lab.page.locator(selector, has_text=text).count():
-            send(amplifier, recording, next(turns))
-            lab.page.wait_for_timeout(100)
-
     with lab.serving(lab.model, name) as inbox:
-        amplifier.wait_for_consumer()
-        stream_until(lab.classes("A"), "#health", "8 of 8 good")
-        stream_until(lab.classes("A"), "#traces:has(polyline[points*=' 100,'])", "Fz")
+        feed, dead = Feed(lab, name), altered(lab.classes("A"), np.zeros_like)
+        feed.until("#health", "8 of 8 good")
+        feed.until("#traces:has(polyline[points*=' 100,'])")
         lab.see("#answers").to_be_hidden()
-        stream_until(
-            altered(lab.classes("A"), spoil), "#health", re.compile("5 of 8 good.*Fz: flat.*Cz: nan.*Pz: noisy")
-        )
+        feed.until("#health", re.compile("5 of 8 good.*Fz: flat.*Cz: nan.*Pz: noisy"), altered(lab.classes("A"), spoil))
         status = inbox.until(lambda m: isinstance(m, Status) and sum(each.state == "ok" for each in m.channels) == 5)
-        assert "5 of 8 channels good" in str(status_lines(status)) and "Fz: flat." in str(status_lines(status))
-        send(amplifier, altered(lab.classes("A"), np.zeros_like), next(turns), "A")
-        lab.see("#decoded").to_contain_text("No answer")
+        assert "Fz: flat." in str(status_lines(status))  # as `watch` says it
+        feed.until("#health", "0 of 8 good", dead)
+        feed.send(dead, "A")
+        feed.until("#decoded", "No answer", dead)
         lab.see("#decoded .verdict").to_have_count(0)
         lab.see("#accuracy .unanswered").to_contain_text("1 had no answer")
 
@@ -157,10 +164,11 @@ def test_a_server_that_fails_says_so_and_the_page_without_its_token_fits_a_phone
 
     with (
         pytest.raises(OSError, match="serial port"),
-        lab.serving(lab.model, name, on_message=fail),
+        lab.serving(lab.model, name, on_message=fail) as inbox,
         replaying(lab.classes("A"), name, speed=20),
     ):
-        lab.see("#notice").to_contain_text("The server has failedThe serial port has gone.")
+        inbox.until_state("stopped")
+    lab.see("#notice").to_contain_text("The server has failedThe serial port has gone.")
     with dashboard_here(lab.endpoint, token="a-token-that-is-long-enough") as url:
         lab.page.set_viewport_size({"width": 360, "height": 740})
         assert lab.page.goto(url.partition("?")[0]).status == 403

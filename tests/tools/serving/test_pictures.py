@@ -14,6 +14,7 @@ import pytest
 import tiny_sdxl
 from live import free_endpoint, serving, started, stream_name
 from scripted import Participant
+from scripted import decisions as decisions_of
 from wire import ANY_PORT, eventually, replaying, serving_here
 
 from cogstream.decoder import load
@@ -39,11 +40,15 @@ N_TRIALS = 60
 
 
 def one_question():
-    """A simulated participant's model, and a recording of one question about a picture that it knows."""
+    """A simulated participant's model, and a recording of one question that it decides from several trials."""
     person = Participant()
     stimuli, responses = person.pictures(40)
     model = fit(person.watch(person.showing(responses, 6)), stimuli, validate=False)
-    return model, person.watch(person.picture_questions(responses, 1, 20))
+    for _ in range(40):
+        recording = person.watch(person.picture_questions(responses, 1, 20))
+        if (last := decisions_of(load(model), recording, confidence=0.7)[-1]).sure and last.trials > 1:
+            return model, recording
+    pytest.fail("No question was decided.")
 
 
 def ended(process):
@@ -58,8 +63,9 @@ def test_every_trial_gets_embeddings_though_their_worker_is_killed(simulated, tm
     with serving(model, name, "--gallery", simulated.gallery, "--embeddings") as (server, inbox):
         shutil.copyfile(simulated.gallery, model)  # neither `serve` nor a restarted worker may notice
         (recording,) = read_recordings(simulated.test)
-        with replaying(recording, name, speed=20):
+        with replaying(recording, name, speed=20) as first:
             inbox.until(lambda _: len(inbox.of(Embeddings)) == N_TRIALS, timeout=120)
+        first.join()
         (worker,) = psutil.Process(server.pid).children()
         assert worker.nice() == min(os.nice(0) + 10, 19)
         worker.suspend()  # so that it dies with a trial in hand, and others waiting

@@ -51,8 +51,9 @@ def test_live_equals_offline_across_chunk_sizes_speeds_and_restarts(simulated):
     offline = decoded(simulated.model, simulated.test, *options, "--pool", 1)
     with serving_here(simulated.model, name, gallery=simulated.gallery, top_k=20, pool=1) as inbox:
         for turn, (chunk, speed) in enumerate([(1, 20), (97, 40)]):
-            with replaying(*read_recordings(simulated.test), name, speed, chunk=chunk):
+            with replaying(*read_recordings(simulated.test), name, speed, chunk=chunk) as thread:
                 inbox.until_outcomes(60 * (turn + 1))
+            thread.join()
             assert_same_answers(inbox.of(Concepts)[120 * turn :], offline)
     assert [m.seq for m in inbox.of(Concepts)] == list(range(240))
 
