@@ -7,6 +7,7 @@ A marker is an id, with an optional `#tag`. Ids that are flashed together are jo
 import re
 from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from cogstream.stream.errors import InputError
 
@@ -43,6 +44,7 @@ class Marker:
     tag: str | None = None
 
 
+@lru_cache(maxsize=256)  # classes and a speller's rows come again and again
 def parse(text: str) -> Marker:
     """Split a marker into its id and its tag.
 

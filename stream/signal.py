@@ -17,6 +17,7 @@ from cogstream.stream.errors import InputError
 MAX_CHANNELS = 1024  # four times the densest cap
 MIN_SFREQ, MAX_SFREQ = 50.0, 20_000.0  # Hz: enough for an evoked response, and above any EEG amplifier's usual rates
 MAX_VALUES = 5_000_000  # channels × rate, at which the epocher's buffer is a gigabyte
+VALUES_AT_ONCE = 250_000  # of a recording: they fit in a core's cache, and outweigh the cost of a call into MNE
 _NOTED = (
     "span",
     "preprocessed",
@@ -158,8 +159,8 @@ class Recording:
         return self.session.partition("/")[0] if self.session else None
 
     def blocks(self, size: int | None = None) -> Iterator[Block]:
-        """The whole recording, `size` samples (by default, two seconds) at a time."""
-        size = size or round(2 * self.header.sfreq)
+        """The whole recording, `size` samples at a time."""
+        size = size or VALUES_AT_ONCE // len(self.header.ch_names)
         event_samples, gap_starts = [event.sample for event in self.events], [gap.start for gap in self.gaps]
         events_sent = gaps_sent = 0
         for start in range(0, self.n_samples, size):

@@ -8,7 +8,6 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -17,10 +16,10 @@ from numpy.typing import NDArray
 
 from cogstream.stream import channels, recorder
 from cogstream.stream.errors import InputError
-from cogstream.stream.markers import REMARK, StimulusFilter, declared_by
+from cogstream.stream.markers import CANDIDATES, REMARK, StimulusFilter, ids_in
 from cogstream.stream.readers import columns
 from cogstream.stream.readers.sources import Check
-from cogstream.stream.signal import Event, Gap, Header, Recording
+from cogstream.stream.signal import VALUES_AT_ONCE, Event, Gap, Header, Recording
 from cogstream.stream.timing.triggers import Triggers
 
 log = logging.getLogger(__name__)
@@ -32,7 +31,6 @@ FROM_ARRAYS = (
     "raw = mne.io.RawArray(volts, info).set_annotations(mne.Annotations(seconds, 0, markers)); "
     'raw.save("run_raw.fif")'
 )
-VALUES_AT_ONCE = 2**22  # 32 MB: few enough to hold, and so many that the cost of a call into MNE does not count
 
 _BREAK = re.compile(r"(bad|edge)[ _]boundary|boundary|(new segment|dc correction)/.*", re.IGNORECASE)
 _BAD_SPAN = re.compile(r"BAD(\W.*)?|(?i:bad[ _].*)", re.DOTALL)  # `bad` alone may be a word that was shown
@@ -133,8 +131,8 @@ def events_and_gaps(annotations: Sequence[Annotation], sfreq: float, is_ours: bo
     events, gaps, candidates = [], [], set[str]()
     for onset, duration, text in annotations:
         sample = round(onset * sfreq)
-        with suppress(InputError):  # the cutter names a list that is refused
-            candidates.update(declared_by(text) or ())
+        if CANDIDATES in text:
+            candidates.update(ids_in(text.partition(f"{CANDIDATES}/")[2]))
         if unplaced := recorder.UNPLACED.fullmatch(text):
             events.append(Event(sample, unplaced["text"], sample / sfreq, unplaced["problem"]))
         elif text in candidates or not (_BREAK.fullmatch(text) or _BAD_SPAN.fullmatch(text)):

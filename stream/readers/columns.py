@@ -171,7 +171,7 @@ class Scaler:
         """A new array of the shape of `raw`, (samples, channels)."""
         if not self._is_settled:
             self._check((raw * self._scales)[:, self._is_eeg])
-        volts: Samples = np.multiply(raw, self._scales, order="C")
+        volts: Samples = raw * self._scales
         return volts
 
     def _check(self, volts: Samples) -> None:

@@ -4,7 +4,6 @@ MNE misreads three things in EDF and BDF files, so their header is read here too
 (2003), European data format 'plus': 256 bytes, 256 more for each signal, and then records of equal duration.
 """
 
-import functools
 import importlib.util
 import re
 import warnings
@@ -174,20 +173,9 @@ def _annotations_around_pauses(records: NDArray[np.uint8], seconds_each: float) 
 
 def _from_raw(raw: Any, header: Header, annotations: Sequence[Annotation]) -> Recording:
     events, gaps = arrays.events_and_gaps(annotations, header.sfreq, is_ours=_notes_of(raw) is not None)
-    size = arrays.VALUES_AT_ONCE // len(header.ch_names)
-
-    @functools.lru_cache(maxsize=1)
-    def page(number: int) -> NDArray[Any]:
-        return np.asarray(raw.get_data(None, number * size, (number + 1) * size))
-
-    def read(start: int, stop: int) -> Any:
-        number, offset = divmod(start, size)
-        is_on_one_page = offset + stop - start <= size
-        return (
-            page(number)[:, offset : offset + stop - start] if is_on_one_page else raw.get_data(None, start, stop)
-        ).T
-
-    return arrays.continuous(header, int(raw.n_times), read, events, gaps)
+    return arrays.continuous(
+        header, int(raw.n_times), lambda start, stop: raw.get_data(None, start, stop).T, events, gaps
+    )
 
 
 def _annotations_of(raw: Any) -> list[Annotation]:

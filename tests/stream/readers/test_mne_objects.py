@@ -177,8 +177,7 @@ def test_a_scaled_trigger_keeps_its_codes_and_an_unknown_length_is_whole(n_recor
     assert trials(read(write_edf(tmp_path / "run.edf", {"Trigger": line()}, n_records))) == TRIALS
 
 
-def test_an_edf_with_a_faster_channel_is_read_rightly_in_pieces(tmp_path, monkeypatch):
-    monkeypatch.setattr("cogstream.stream.readers.arrays.VALUES_AT_ONCE", 5000)  # as if the file were long
+def test_an_edf_with_a_faster_channel_is_read_rightly_in_pieces(tmp_path):
     recording = read(write_edf(tmp_path / "run.edf", {"Trigger": line(), "EMG": np.zeros(2 * len(TIMES))}))
     samples = np.concatenate([block.samples for block in recording.blocks(77)])
     np.testing.assert_allclose(1e6 * samples[::2, : len(NAMES)], MICROVOLTS, atol=0.05)
