@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cogstream.stream.signal import Block, Event, Gap, Header, Samples, Stamps
-from cogstream.stream.timing.clock import SampleClock
+from cogstream.stream.timing.clock import MAX_DOUBT, SampleClock
 from cogstream.stream.timing.triggers import Triggers
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,6 @@ Mark = tuple[str, float]  # a marker's text and its stamp
 
 MAX_WAITING = 10_000  # markers: ten seconds of a flood of a thousand a second
 MAX_SILENCE = 3.0  # seconds that a marker waits for EEG that has stopped; a restarted source takes 2.4 s
-_MAX_EARLY = 10.0  # seconds that it waits for flowing EEG to reach its time, as long as the clock may be in doubt
 _MAX_AHEAD = 600.0  # seconds after the newest sample beyond which a marker is on another clock, without waiting
 _SMALLEST_STEP = 0.1  # seconds by which a file's stamps step back; the clock follows smaller steps like jitter
 
@@ -122,8 +121,8 @@ class Aligner:
         if self._newest is None:
             return place
         ahead = marker.time - self._newest
-        is_far_behind = place is not None and ahead < -2 * _MAX_EARLY
-        is_far_ahead = place is None and (age > _MAX_EARLY or (ahead > _MAX_AHEAD and age > silence))
+        is_far_behind = place is not None and ahead < -2 * MAX_DOUBT
+        is_far_ahead = place is None and (age > MAX_DOUBT or (ahead > _MAX_AHEAD and age > silence))
         if is_far_behind or is_far_ahead:
             self.apart = ahead
             return self.clock.confirmed, "clock"

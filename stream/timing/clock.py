@@ -20,7 +20,7 @@ MAX_DRIFT = 0.01  # of the declared rate: eight times the worst that is reported
 LONG_DELIVERY = 0.1  # seconds of signal. Half a second has too few such deliveries to show their lower envelope
 _SETTLE = 0.5  # seconds off the line that start a new stretch: real amplifiers stall for up to 0.2 s
 _SETTLE_DELIVERIES = 16  # a bursty amplifier is late with up to half of its deliveries, but not so many in a row
-_HISTORY = 10.0  # seconds of stamps that are kept: longer than any stall. Older doubt is given up
+MAX_DOUBT = 10.0  # seconds for which samples may stay unconfirmed, and stamps are kept: longer than any stall
 
 
 @dataclass
@@ -102,7 +102,7 @@ class SampleClock:
     def __init__(self, sfreq: float) -> None:
         self.received = self.confirmed = 0
         self._sfreq = sfreq
-        self._settle, self._kept = round(_SETTLE * sfreq), round(_HISTORY * sfreq)
+        self._settle, self._kept = round(_SETTLE * sfreq), round(MAX_DOUBT * sfreq)
         self._stamps = np.empty(3 * self._kept)  # the latest ones, up to `_n_stamps`
         self._n_stamps = 0
         self._ramp = np.arange(len(self._stamps), dtype=np.float64)

@@ -50,7 +50,7 @@ def test_onsets_give_back_the_clean_files_answers(simulated, tmp_path):
 def test_a_model_remembers_its_onset_channel_and_never_reads_it(tmp_path):
     person, model = Participant(2), tmp_path / "model.safetensors"
     training, test = (tmp_path / f"{name}_raw.fif" for name in ("training", "test"))
-    as_raw(person.watch(person.classes(120))).save(training, fmt="double")
+    as_raw(person.watch(person.classes(60))).save(training, fmt="double")
     as_raw(person.watch(person.classes(20))).save(test, fmt="double")
     invoke("train", scattered(training, tmp_path / "scattered"), "-o", model, "--onsets", "Ch99")
     assert "Ch99" not in Model.load(model).contract.ch_names

@@ -3,18 +3,19 @@
 import itertools
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import pylsl
 import pytest
 from faults import Cutter, Schedule, check
+from labs import SFREQ, as_raw, line, read
 from live import stream_name
 from mne.io.constants import FIFF
 
 from cogstream.stream.lsl.listener import Listener
 from cogstream.stream.lsl.replay import replay
 from cogstream.stream.lsl.search import Wanted
-from cogstream.stream.readers import read_recordings
 from cogstream.stream.signal import Block
 
 
@@ -82,27 +83,26 @@ def test_a_trigger_channel_stands_in_for_a_marker_stream_across_a_restart_with_o
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_mne_lsl_reads_a_replay(simulated):
+def test_mne_lsl_reads_a_replay():
     from mne_lsl.stream import StreamLSL
 
-    name, (recording,) = stream_name(), read_recordings(simulated.test)
+    name, recording = stream_name(), replace(read(as_raw({"STI 014": line()})), session="sub-01/ses-01")
     thread = threading.Thread(
-        target=replay, args=([[recording]], name), kwargs={"speed": 20, "wait": True}, daemon=True
+        target=replay, args=([[recording]], name), kwargs={"speed": 50, "wait": True}, daemon=True
     )
     thread.start()
-    stream = StreamLSL(30, name=name).connect(acquisition_delay=None, timeout=20)
+    stream = StreamLSL(60, name=name).connect(acquisition_delay=None, timeout=20)
     markers = pylsl.StreamInlet(pylsl.resolve_byprop("name", f"{name}-markers", timeout=20)[0])
     assert markers.pull_sample(20)[0] == ["cogstream/recorded-in/sub-01/ses-01"]
     while stream.n_new_samples < 1000:
         stream.acquire()
-    received = stream.get_data(stream.n_new_samples / 250, "eeg")[0]
-    assert (stream.ch_names, stream.info["sfreq"]) == (list(recording.header.ch_names), 250)
+    received = stream.get_data(stream.n_new_samples / SFREQ, "eeg")[0]
+    assert (stream.ch_names, stream.info["sfreq"]) == (list(recording.header.ch_names), SFREQ)
     assert set(stream.get_channel_units("eeg")) == {(FIFF.FIFF_UNIT_V, FIFF.FIFF_UNITM_MU)}
-    sent = 1e6 * recording.read(0, 6000)[:, : len(received)]
+    sent = 1e6 * recording.read(0, recording.n_samples)[:, : len(received)]
     first = np.argmin(np.abs(sent - received[:, -500]).sum(axis=1))
     np.testing.assert_allclose(received[:, -500:].T, sent[first : first + 500])
     stream.disconnect()
-    thread.join()
 
 
 def test_a_trigger_line_that_is_typed_as_eeg_is_read_when_named():

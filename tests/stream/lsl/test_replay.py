@@ -30,7 +30,9 @@ def lab_recording(**noted):
 
 def replaying(recording):
     name = stream_name()
-    thread = threading.Thread(target=replay, args=([[recording]], name), kwargs={"speed": 5, "wait": True}, daemon=True)
+    thread = threading.Thread(
+        target=replay, args=([[recording]], name), kwargs={"speed": 20, "wait": True}, daemon=True
+    )
     thread.start()
     return name
 

@@ -36,7 +36,8 @@ class Rig:
             assert time.monotonic() < deadline, self.listener.waiting_for
             self.eeg.push_chunk(np.random.default_rng(0).normal(0, 10, (10, 2)), 1000 + (self.sent + 9) / 100)
             self.sent += 10
-            for item in self.listener.poll():
+            time.sleep(0.01)  # ten times as fast as a real one
+            for item in self.listener.poll(0):
                 if isinstance(item, Block):
                     self.events += [(event.text, event.problem) for event in item.events]
 

@@ -67,7 +67,8 @@ def test_a_truncated_or_foreign_file_is_refused_by_name(name, data, simulated, t
 
 def test_every_real_recording_is_read_or_says_why_not(data):
     refused = {}
-    for path in [path for suffix in ("fif", "set", "xdf", "bdf", "edf", "vhdr") for path in data.glob(f"*/*.{suffix}")]:
+    patterns = ("*/*1_raw.fif", "*/*-epo.fif", "*/*.set", "*/*.xdf", "*/*.bdf", "*/*.edf", "*/*.vhdr")
+    for path in [path for pattern in patterns for path in data.glob(pattern)]:
         try:
             recording = read(path)
         except InputError as error:

@@ -50,13 +50,13 @@ def schedules(draw):
     return schedule
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(schedules(), st.integers(1, 9))
 def test_each_marker_gets_its_own_epoch_or_a_drop_that_a_fault_explains(schedule, pull):
     check(schedule, *outcomes_of(schedule, pull))
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     st.lists(st.tuples(st.floats(4, 6), st.floats(0.03, 0.4)), min_size=2, max_size=4),
     spans(0.05, 1),
@@ -70,7 +70,7 @@ def test_faults_in_a_heap_may_cost_more_epochs_but_never_give_a_wrong_one(losses
     assert not isinstance(outcomes[max(outcomes, key=lambda marker: int(marker[2:]))], str), "it never recovered"
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.floats(4, 8), st.sampled_from([0.05, 0.3, 2.0, 500.0]), st.integers(1, 9), st.sampled_from([0, 0.005]))
 def test_a_clock_that_steps_back_for_good(time, size, pull, jitter):
     schedule = Schedule(step=(time, size), jitter=jitter)

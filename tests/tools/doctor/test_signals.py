@@ -37,8 +37,10 @@ def lab(lags_ms, seconds=12):
 
 def test_a_live_stream_gets_its_electrodes_its_counter_and_its_lag_named():
     name = stream_name()
-    threading.Thread(target=replay, args=([[lab([40] * 99, 6)]], name), kwargs={"wait": True}, daemon=True).start()
-    found = by_subject(check_streams(Wanted(name), Expected.of(None, None, "Light"), seconds=3))
+    threading.Thread(
+        target=replay, args=([[lab([40] * 99, 12)]], name), kwargs={"wait": True, "speed": 3}, daemon=True
+    ).start()
+    found = by_subject(check_streams(Wanted(name), Expected.of(None, None, "Light"), seconds=1.2))
     assert (found["electrodes"].level, found["electrodes"].seen) == ("problem", "Cz is flat")
     assert "Tick" in found["not EEG"].seen
     assert found["lag"].seen.startswith("40.0 ms") and "--delay 40" in found["lag"].fix
