@@ -121,7 +121,7 @@ class Search:
         if eeg or markers:
             self.outlook = "Connecting."
             self._results.append(self._open(eeg, markers))
-        else:
+        elif not self._results:
             self.outlook = f"In sight: {'; '.join(sorted(str(inlet.source) for inlet in inlets)) or 'nothing'}."
 
     def _choose_eeg(self, inlets: list[Inlet]) -> Inlet | None:

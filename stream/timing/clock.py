@@ -138,8 +138,8 @@ class SampleClock:
 
     def interrupt(self) -> list[Gap]:
         """The source has ended. What is still in doubt becomes a gap, and the next sample starts a new stretch."""
-        is_worth_a_stretch = self.received - self.confirmed >= self._settle
-        gaps = self._begin_stretch(self._settle) if is_worth_a_stretch else []
+        is_brief_source = not self._running and self.received - self.confirmed >= self._settle
+        gaps = self._begin_stretch(self._settle) if is_brief_source else []  # it ended before its bursts were measured
         self._running = False
         return [*gaps, self._skip(self.received - self.confirmed)]
 

@@ -1,6 +1,8 @@
 """One made-up session, and writers that wrap it as labs' software does."""
 
+import re
 import struct
+from pathlib import Path
 
 import mne
 import numpy as np
@@ -20,6 +22,13 @@ BOOT = 900.0  # the LSL clock at the first sample
 def read(given, **options):
     (recording,) = read_recordings(given, **options)
     return recording
+
+
+def run_example(words):
+    """Run the one program in the manual that has these `words`."""
+    manual = "".join(page.read_text("utf-8") for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+    (program,) = [code for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if words in code]
+    exec(program, {})
 
 
 def trials(recording, events=None):

@@ -1,12 +1,10 @@
-import re
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import mne
 import numpy as np
 import pytest
-from labs import TRIALS, read, trials, write_brainvision
+from labs import TRIALS, read, run_example, trials, write_brainvision
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.markers import NEW_SESSION, parse
@@ -112,8 +110,7 @@ def test_the_manuals_export_to_bids_reads_back_alike(tmp_path, monkeypatch):
     pytest.importorskip("mne_bids")
     monkeypatch.chdir(tmp_path)
     (path,) = record(tmp_path / "session", [Block(noise(600), [*ODD, Event(500, "S 17", 0)], [Gap(200, 210)])]).paths
-    manual = (Path(__file__).parents[2] / "docs/recordings.md").read_text("utf-8")
-    exec(next(code for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if "mne_bids" in code), {})
+    run_example("write_raw_bids")
     recorded, exported = read(path), read(tmp_path / "study")
     assert (exported.events, exported.gaps, exported.subject) == (recorded.events, recorded.gaps, "sub-01")
     np.testing.assert_array_equal(exported.read(0, 600), recorded.read(0, 600))

@@ -171,7 +171,7 @@ def _check_electrodes(
 
 def _check_stamps(stamps: Stamps, sfreq: float) -> Iterator[Finding]:
     rate, (length, jitter) = measured_rate(stamps), deliveries(stamps, sfreq)
-    uncertainty = 8 * jitter * sfreq / len(stamps)  # of a rate from a few seconds of bursts
+    uncertainty = length / 2 * sfreq / len(stamps)  # of a rate from a few seconds of bursts
     fix = "Make the app declare its true rate. Beyond 1% trials may be dropped, and at 5% all are."
     seen = f"{rate:.2f} Hz by its stamps, {sfreq:g} Hz declared"
     yield judged(abs(rate / sfreq - 1) < MAX_DRIFT + uncertainty, "rate", seen, fix)

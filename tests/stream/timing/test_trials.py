@@ -3,7 +3,7 @@
 import mne
 import numpy as np
 import pytest
-from labs import as_raw, read
+from labs import TIMES, as_raw, read, run_example
 
 from cogstream.stream.markers import ASK, CANDIDATES, declare
 from cogstream.stream.recorder import Recorder
@@ -82,3 +82,19 @@ def test_a_trial_that_reaches_back_before_a_restart_is_incomplete_and_no_gap():
     assert not [*cutter.push(Block(samples, gaps=[Gap(100, 100)])), *cutter.end("stalled")]
     first, second = cutter.push(Block(samples, [Event(105, "a", 1.05), Event(150, "b", 1.5)]))
     assert (first.reason, second.final) == ("incomplete", True)
+
+
+def test_the_manual_turns_a_spellers_codes_into_questions(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    codes = np.zeros(len(TIMES))
+    codes[300::40][:60] = np.tile(np.arange(1, 13), 5)
+    as_raw({"STI 014": codes}).crop(1).save("speller_raw.fif")
+    run_example("speller_raw.fif")
+    cuts = TrialCutter().read(read("questions_raw.fif"), SHAPE, Timing())
+    trials = [cut.trial for cut in cuts if isinstance(cut, Epoch)]
+    assert [trial.sample for trial in trials] == list(range(200, 2600, 40))
+    attended = [
+        (trial.question.cue, trial.number % 12 + 1) for trial in trials if trial.question.cue in flashed(trial.marker)
+    ]
+    assert attended[:4] == [("W", 5), ("W", 10), ("A", 1), ("A", 7)] and len(attended) == 10
+    assert len(trials[0].candidates) == 36
