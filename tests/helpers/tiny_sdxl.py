@@ -1,8 +1,10 @@
 """A tiny random SDXL-Turbo and IP-Adapter, saved in the hub's layout. Pictures are 64 px and take 32-wide targets."""
 
 import warnings
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import diffusers
 import torch
@@ -27,6 +29,21 @@ class Folders(NamedTuple):
 
 
 def save(folder: Path, dim: int = DIM) -> Folders:
+    _pipeline().save_pretrained(folder / "sdxl", variant="fp16")
+    (file := folder / "adapter" / ADAPTER_FILE).parent.mkdir(parents=True)
+    torch.manual_seed(0)
+    save_file(random_adapter(_pipeline().unet, dim), file)
+    return Folders(str(folder / "sdxl"), str(folder / "adapter"))
+
+
+def full_size(dtype):
+    """The real architecture on the meta device, where drawing the weights would only take time."""
+    with patch.multiple("torch.nn.init", kaiming_uniform_=lambda *_, **__: None, uniform_=lambda *_, **__: None):
+        return random_pipeline(Sizes(), torch.device("meta"), dtype)
+
+
+@cache
+def _pipeline():
     torch.manual_seed(0)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", SCHEDULER_WARNING)
@@ -38,9 +55,4 @@ def save(folder: Path, dim: int = DIM) -> Folders:
         for width in TINY.texts
     )
     parts |= {"text_encoder": hf.CLIPTextModel(first), "text_encoder_2": hf.CLIPTextModelWithProjection(second)}
-    pipeline = diffusers.StableDiffusionXLPipeline(**parts | {"tokenizer": tokenizer, "tokenizer_2": tokenizer})
-    pipeline.save_pretrained(folder / "sdxl", variant="fp16")
-    file = folder / "adapter" / ADAPTER_FILE
-    file.parent.mkdir(parents=True)
-    save_file(random_adapter(pipeline.unet, dim), file)
-    return Folders(str(folder / "sdxl"), str(folder / "adapter"))
+    return diffusers.StableDiffusionXLPipeline(**parts | {"tokenizer": tokenizer, "tokenizer_2": tokenizer})

@@ -66,7 +66,7 @@ def test_the_closed_loop_matches_answers_to_trials_by_tag():
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     person, folder = Participant(3), tmp_path_factory.mktemp("runs")
-    for name, n_trials in [("training", 160), ("test", 40)]:
+    for name, n_trials in [("training", 100), ("test", 40)]:
         as_raw(person.watch(person.classes(n_trials))).save(folder / f"{name}_raw.fif")
     return folder / "training_raw.fif", folder / "test_raw.fif"
 

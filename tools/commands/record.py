@@ -28,7 +28,7 @@ def record(
     from cogstream.stream.markers import StimulusFilter
     from cogstream.stream.timing.retiming import Timing
     from cogstream.tools import recording
-    from cogstream.tools.serving.runtime import stop_signals
+    from cogstream.tools.threads import stop_signals
 
     take = recording.Take(file, Timing(delay, onsets), StimulusFilter(events))
     with stop_signals() as stop:

@@ -15,7 +15,7 @@ export function drawPanels(state, trial, question) {
 
 function accuracy({ score, since, status }) {
   if (!score.trials && !since.before) return null;
-  const { trials, rates, majority, balanced, auc, unfamiliar } = score;
+  const { trials, rates, balanced, auc, unfamiliar } = score;
   const measure = (label, value, chance, format) =>
     h(
       value > chance ? "div.measure.hit" : "div.measure",
@@ -33,7 +33,7 @@ function accuracy({ score, since, status }) {
     h(
       "div.notes",
       unfamiliar && h("small.unanswered", `${count(unfamiliar)} had no answer. As in evaluate, their ranks count.`),
-      majority && h("small", "Chance is always naming the commonest stimulus."),
+      h("small", "Chance is guessing, or naming the commonest."),
       h("small.since", `Since ${since.words}, at ${clock}.`),
       since.before && h("small", `Before that: ${since.before}.`),
       status?.verdict && h("small", `Audit of the training data: ${status.verdict}.`),

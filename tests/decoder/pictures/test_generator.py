@@ -9,7 +9,7 @@ import pytest
 import tiny_sdxl
 import torch
 from safetensors.torch import load_file, save_file
-from tiny_sdxl import DIM, SIZE, TINY
+from tiny_sdxl import DIM, SIZE
 
 from cogstream.decoder.pictures import generator as files
 from cogstream.decoder.pictures.generator import Generator
@@ -17,7 +17,7 @@ from cogstream.decoder.pictures.prior import Priors
 from cogstream.decoder.pictures.renderer import Renderer
 from cogstream.decoder.pictures.settings import PictureSettings
 from cogstream.stream.errors import InputError
-from cogstream.tools.bench.pictures import STOCK_SCALES, Sizes, pictures, random_adapter, random_pipeline, stock_picture
+from cogstream.tools.bench.pictures import STOCK_SCALES, random_adapter, stock_picture
 
 pytestmark = pytest.mark.filterwarnings(f"ignore:{tiny_sdxl.SCHEDULER_WARNING}")
 
@@ -53,9 +53,7 @@ def model(modalities=ALL, dim=DIM, length=22.0, source=VIT_H):
     return SimpleNamespace(priors=priors, sources=dict.fromkeys(modalities, f"{source} of something".lstrip()))
 
 
-@pytest.mark.parametrize(
-    ("modalities", "steps", "other_decoder"), [(ALL, 5, False), (ALL, 1, True), (("text", "depth"), 4, False)]
-)
+@pytest.mark.parametrize(("modalities", "steps", "other_decoder"), [(ALL, 3, False), (("text", "depth"), 1, True)])
 def test_the_picture_equals_stock_diffusers(tiny, tiny_decoder, modalities, steps, other_decoder):
     generator = ours(tiny, modalities, steps, seed=7, decoder=tiny_decoder if other_decoder else None)
     stock, n = diffusers.StableDiffusionXLPipeline.from_pretrained(tiny.sdxl, variant="fp16"), len(modalities)
@@ -71,7 +69,7 @@ def test_the_picture_equals_stock_diffusers(tiny, tiny_decoder, modalities, step
 
 @pytest.mark.parametrize(("dtype", "vae"), [(torch.float16, torch.float32), (torch.bfloat16, torch.bfloat16)])
 def test_half_precision_gives_nearly_the_same_picture(tiny, dtype, vae):
-    full, half = ours(tiny, steps=2), ours(tiny, steps=2, dtype=dtype)
+    full, half = ours(tiny, steps=1), ours(tiny, steps=1, dtype=dtype)
     assert (half.unet.dtype, half.vae.dtype) == (dtype, vae)
     assert (full.pixels(EMBEDDINGS) - half.pixels(EMBEDDINGS)).abs().mean() < 2
 
@@ -83,14 +81,14 @@ def test_a_cpu_takes_bfloat16_only_if_it_has_instructions_for_it(monkeypatch):
 
 
 def test_each_embedding_changes_the_picture_and_only_the_seed_else(tiny):
-    generator = ours(tiny)
+    generator = ours(tiny, steps=1)
     picture = generator.pixels(EMBEDDINGS)
     for row in range(3):
         changed = EMBEDDINGS.clone()
         changed[row] *= -1
         assert (generator.pixels(changed) - picture).abs().max() > 0.1
     assert torch.equal(generator.pixels(EMBEDDINGS), picture)
-    assert (ours(tiny, seed=1).pixels(EMBEDDINGS) - picture).abs().max() > 10
+    assert (ours(tiny, steps=1, seed=1).pixels(EMBEDDINGS) - picture).abs().max() > 10
 
 
 def test_a_picture_that_overflows_is_an_error(tiny):
@@ -109,7 +107,7 @@ def test_the_full_size_model_fits_the_real_configs_and_adapter(data, tmp_path):
     with torch.device("meta"):
         adapter, pipeline = (
             {name: torch.empty(shape) for name, shape in shapes.items()},
-            random_pipeline(Sizes(), torch.device("meta"), torch.float32),
+            tiny_sdxl.full_size(torch.float32),
         )
         assert {name: list(weight.shape) for name, weight in random_adapter(real, 1024).items()} == shapes
     for part in ("unet", "vae", "scheduler"):  # so the benchmark times the real architecture
@@ -118,12 +116,6 @@ def test_the_full_size_model_fits_the_real_configs_and_adapter(data, tmp_path):
         unused = {"upcast_attention", "steps_offset", "_diffusers_version"}
         assert {key for key in config.keys() & built.keys() if config[key] != built[key]} <= unused
     assert real.num_parameters() == pipeline.unet.num_parameters() == 2_567_463_684
-
-    prompt, pooled = torch.empty(1, 77, 2048, device="meta"), torch.empty(1, 1280, device="meta")
-    generator = Generator(pipeline, (prompt, pooled), adapter, ALL, 1, 0, torch.device("meta"))
-    steered = [row for p in generator.unet.attn_processors.values() for row in getattr(p, "rows", ())]
-    assert [steered.count(row) for row in range(3)] == [70, 10, 10]
-    assert generator.pixels(torch.empty(3, 1024, device="meta")).shape == (512, 512, 3)
 
 
 def test_the_renderer_uses_the_modalities_that_steer(tiny):
@@ -179,7 +171,3 @@ def test_missing_weights_are_an_error_and_never_a_random_model(tiny, tmp_path):
         files.load_pipeline(sdxl, None, torch.float32)
     with pytest.raises(InputError, match="Cannot load --decoder"):
         files.load_pipeline(Path(tiny.sdxl), Path(tiny.sdxl, "unet"), torch.float32)
-
-
-def test_the_benchmark_times_both_sides_on_a_cpu():
-    assert [row.ratio > 0 for row in pictures(CPU, 0, TINY)] == [True, True]

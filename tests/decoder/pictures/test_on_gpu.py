@@ -1,5 +1,6 @@
 """The CUDA branches of the picture path, on the fake GPU."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,7 +16,7 @@ from cogstream.decoder.pictures.sampler import Sampler
 from cogstream.decoder.pictures.settings import GENERATOR_GB, PictureSettings
 from cogstream.decoder.runtime.device import GB
 from cogstream.stream.errors import InputError
-from cogstream.tools.bench.pictures import Sizes, pictures, random_adapter, random_pipeline
+from cogstream.tools.bench.pictures import pictures, random_adapter
 
 pytestmark = pytest.mark.filterwarnings(f"ignore:{tiny_sdxl.SCHEDULER_WARNING}")
 
@@ -69,19 +70,21 @@ def test_a_small_card_is_refused_before_the_download():
 def test_the_full_size_generator_fits_the_memory_that_is_asked_for(monkeypatch):
     monkeypatch.setattr("cogstream.decoder.pictures.generator.graphed", lambda function, *_, **__: function)
     with torch.device("meta"):
-        pipeline = random_pipeline(Sizes(), torch.device("meta"), torch.float16)
+        pipeline = tiny_sdxl.full_size(torch.float16)
         adapter = {name: weight.half() for name, weight in random_adapter(pipeline.unet, 1024).items()}
         prompt, pooled = torch.empty(1, 77, 2048), torch.empty(1, 1280)
     with fake_gpu(gigabytes=GENERATOR_GB, backing="meta") as gpu:
         generator = Generator(pipeline, (prompt, pooled), adapter, DIMS, 1, 0, CUDA)
-        generator.pixels(torch.ones(3, 1024, device=CUDA))
+        assert generator.pixels(torch.ones(3, 1024, device=CUDA)).shape == (512, 512, 3)
+    steered = [row for each in generator.unet.attn_processors.values() for row in getattr(each, "rows", ())]
+    assert [steered.count(row) for row in range(3)] == [70, 10, 10]
     assert gpu.peak / GB == pytest.approx(5.4, abs=0.1)
 
 
-@pytest.mark.parametrize("gigabytes", [8, 24])
-def test_the_benchmark_leaves_out_stock_where_it_cannot_fit(gigabytes, monkeypatch):
+@pytest.mark.parametrize("device", [CUDA, torch.device("cpu")])
+def test_the_benchmark_leaves_out_stock_only_where_it_cannot_fit(device, monkeypatch):
     monkeypatch.setattr("cogstream.tools.bench.pictures.interleaved", lambda work, **_: [float(bool(work()))])
     monkeypatch.setattr("cogstream.tools.bench.pictures.STEPS", 1)
-    with fake_gpu(gigabytes=gigabytes):
-        row = next(pictures(CUDA, 0, tiny_sdxl.TINY))
-    assert (row.baseline, row.ours) == (None if gigabytes == 8 else 1, 1)
+    with fake_gpu(gigabytes=8) if device == CUDA else nullcontext():
+        row = next(pictures(device, 0, tiny_sdxl.TINY))
+    assert (row.baseline, row.ours) == (None if device == CUDA else 1, 1)

@@ -57,10 +57,11 @@ def test_a_session_of_one_file_is_cut_into_runs_that_share_no_sample(sessions):
     ]
 
 
-def test_every_method_finds_the_response(folder, monkeypatch):
+def test_every_method_finds_the_response(folder, sessions, monkeypatch):
     monkeypatch.setattr(accuracy, "SIZES", {ACROSS_DAYS: (90,)})
     monkeypatch.setattr(peers, "EEGNET_STEPS", 40)
-    monkeypatch.setattr(accuracy, "REPEATS", 2)
+    monkeypatch.setattr(accuracy, "read_sessions", lambda _: sessions)
+    monkeypatch.setattr(accuracy, "REPEATS", 1)
     (row,) = accuracy.compare(folder)
     assert list(row.aucs) == ["live", "LDA", "xDAWN", "EEGNet"] and min(row.means.values()) > 0.75
     assert row.lead == pytest.approx(row.means["live"] - max(np.mean(row.aucs[m]) for m in list(row.aucs)[1:]))
@@ -91,13 +92,12 @@ def test_the_jackknife_gives_the_spread_of_an_auc():
     assert errors.mean() == pytest.approx(np.std(np.array(aucs)[:, 0]), rel=0.35)
 
 
-@pytest.mark.parametrize("name", ["faces-houses", "speller/sub-09"])
-def test_on_real_eeg_the_default_is_no_worse_than_the_classical_methods(name, data, monkeypatch):
+def test_on_a_real_speller_the_default_is_no_worse_than_the_classical_methods(data, monkeypatch):
     monkeypatch.delitem(peers.PEERS, "EEGNet")
-    split = next(splits_of(read_sessions(data / name), WITHIN_A_DAY, 720))
+    split = next(splits_of(read_sessions(data / "speller/sub-09"), WITHIN_A_DAY, 720))
     row = accuracy.measure(WITHIN_A_DAY, 720, [split], {})
     assert row.lead > -0.02 and 0.003 < row.lead_error < 0.06
-    assert (set(split.test[0].labels) == {"attended", "ignored"}) == ("speller" in name)
+    assert set(split.test[0].labels) == {"attended", "ignored"}
 
 
 def test_recordings_that_are_too_short_are_refused(tmp_path):

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 from live import invoke
 from PIL import Image as Pillow
-from wire import ANY_PORT, answer, dashboard, decision, drop, eventually, generated, pooled, status
+from wire import ANY_PORT, answer, dashboard, dashboard_here, decision, drop, eventually, generated, pooled, status
 
 from cogstream.stream.errors import InputError
 from cogstream.stream.messages import Shown, Trace, to_json
@@ -162,14 +162,17 @@ def test_no_file_is_served_but_the_gallerys_pictures(running):
         assert get(url, path).status == 404
 
 
-def test_the_trace_is_subscribed_to_only_while_it_is_asked_for(running):
-    publisher, url = running
-    assert not publisher.wants("trace")
-    assert get(url, "/trace?").body == b"null"
-    eventually(lambda: publisher.wants("trace"))
-    publisher.publish(Trace(sfreq=100, channels=["Oz"], microvolts=[[1, -2]]))
-    assert eventually(lambda: json.loads(get(url, "/trace?").body))["microvolts"] == [[1, -2]]
-    eventually(lambda: not publisher.wants("trace"))
+def test_the_trace_is_subscribed_to_only_while_it_is_asked_for(monkeypatch):
+    with publishing(ANY_PORT) as publisher, dashboard_here(publisher.endpoint) as url:
+        assert not publisher.wants("trace")
+        assert get(url, "/trace?").body == b"null"
+        eventually(lambda: get(url, "/trace?") and publisher.wants("trace"))
+        trace = Trace(sfreq=100, channels=["Oz"], microvolts=[[1, -2]])
+        found = eventually(lambda: publisher.publish(trace) and json.loads(get(url, "/trace?").body))
+        assert found["microvolts"] == [[1, -2]]
+        monkeypatch.setattr("cogstream.tools.dashboard.site.TRACE_LEASE_SECONDS", 0)
+        get(url, "/trace?")
+        eventually(lambda: not publisher.wants("trace"))
 
 
 def test_the_feed_sends_snapshots_with_the_fields_that_the_manual_gives(running):

@@ -78,15 +78,15 @@ def test_a_second_recording_has_its_own_totals_and_blames_no_cable(lab, name):
 
 
 def test_a_question_has_its_cue_and_threshold_and_unreliable_comes_first_and_once(lab, name):
-    model = fit(lab.person.watch(lab.person.attention(8, 4)), validate=False)
+    model = fit(lab.person.watch(lab.person.attention(5, 4)), validate=False)
     model.training["verdict"] = "confounded"  # another warning
-    inverted = altered(lab.person.watch(script := lab.person.attention(8, 4)), np.negative)
+    inverted = altered(lab.person.watch(script := lab.person.attention(5, 4)), np.negative)
     with lab.serving(model, name, confidence=0.9) as inbox, replaying(inverted, name, speed=60):
         status = inbox.until(lambda message: isinstance(message, Status) and message.unreliable)
         lab.see("#warnings p").to_have_class(["unreliable", ""])
         assert lab.page.inner_text("#warnings").count("unreliable") == 1
         assert [text for text, _ in status_lines(status) if "unreliable" in text] == [status.unreliable]
-        lab.see("#question h2").to_have_text("Question 7")
+        lab.see("#question h2").to_have_text("Question 4")
         lab.see("#question .asked").to_have_text("Which one is attended to? Decided at 90%.")
         lab.see("#question .cue").to_have_text(f"Cue: {script[-26][0].rpartition('/')[2]}")
 

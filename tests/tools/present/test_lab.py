@@ -1,11 +1,11 @@
 """The lab's day, in real processes: presenting, recording and training."""
 
-from live import invoke, started, stream_name
+from live import started, stream_name
 from PIL import Image
 from screen import virtual_display
 from scripted import Participant, as_raw
 
-from cogstream.decoder.model import Model
+from cogstream.train import fit
 
 
 def test_what_is_recorded_beside_the_presenter_trains_a_model(tmp_path):
@@ -14,7 +14,7 @@ def test_what_is_recorded_beside_the_presenter_trains_a_model(tmp_path):
     for colour in ("red", "blue"):
         Image.new("RGB", (32, 32), colour).save(pictures / f"{colour}.png")
     design = "--repetitions", 30, "--length", 61, "--catch", 1, "--on", 33, "--off", 17, "--pause", 0.3, "--size", 32
-    as_raw((person := Participant()).watch(person.classes(900))).save(amplifier := tmp_path / "amplifier_raw.fif")
+    as_raw((person := Participant()).watch(person.classes(400))).save(amplifier := tmp_path / "amplifier_raw.fif")
     with (
         virtual_display() as env,
         started("replay", amplifier, "--name", name),
@@ -24,7 +24,6 @@ def test_what_is_recorded_beside_the_presenter_trains_a_model(tmp_path):
         assert present.wait(60) == 0
         assert "Showed 61 of 61 trials" in present.log()
     # The order is new each time, and the audit takes one honest order in a thousand for confounded.
-    invoke("train", recording, "-o", tmp_path / "model.safetensors", "--epochs", 1, "--allow-confounded")
-    model = Model.load(tmp_path / "model.safetensors")
+    model = fit(recording, validate=False, allow_confounded=True)
     assert sorted(model.stimuli.ids) == ["blue", "red"]
     assert 40 <= model.training["trials"] <= 60  # the run starts on any receiver, which may not have the EEG yet

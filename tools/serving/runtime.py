@@ -1,3 +1,0 @@
-"""`stop_signals` is in `threads`."""
-
-from cogstream.tools.threads import stop_signals as stop_signals
