@@ -105,10 +105,7 @@ def test_the_full_size_model_fits_the_real_configs_and_adapter(data, tmp_path):
         shutil.copy(configs / f"{part}.json", tmp_path / part / name)
     shapes, real = json.loads((configs / "ip_adapter_keys.json").read_text()), files.empty_unet(tmp_path)
     with torch.device("meta"):
-        adapter, pipeline = (
-            {name: torch.empty(shape) for name, shape in shapes.items()},
-            tiny_sdxl.full_size(torch.float32),
-        )
+        pipeline = tiny_sdxl.full_size(torch.float32)
         assert {name: list(weight.shape) for name, weight in random_adapter(real, 1024).items()} == shapes
     for part in ("unet", "vae", "scheduler"):  # so the benchmark times the real architecture
         config = json.loads((configs / f"{part}.json").read_text())
