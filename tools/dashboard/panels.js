@@ -50,7 +50,7 @@ function asked(state, { decision: { question, cue, trials, top, final, sure }, e
   const what = attention ? "Which one is attended to?" : `Which ${classes ? "class" : "picture"} is being repeated?`;
   return [
     title(`Question ${question}`, h("small", counted(trials, "trial"))),
-    h("small.asked", what, confidence && ` Decided at ${+(100 * confidence).toFixed(4)}%.`),
+    h("small.asked", what, confidence && ` Threshold: ${+(100 * confidence).toFixed(4)}%.`),
     h("p.line.cue", cue === null ? "No cue" : ["Cue: ", name(top.find(({ id }) => id === cue)?.concept ?? cue)]),
     h(`p.line.verdict${final ? tone : ".early"}`, verdict),
     h("ol.ranking", choices),

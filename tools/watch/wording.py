@@ -89,8 +89,10 @@ def status_lines(status: Status) -> list[tuple[str, str]]:
 
 
 def named(candidate: Candidate | Choice) -> str:
-    """A candidate, with its probability if it has one."""
-    return candidate.concept if candidate.p is None else f"{candidate.p:.0%} {candidate.concept}"
+    """A candidate, with its probability if it has one. That is never rounded up to certainty."""
+    if candidate.p is None:
+        return candidate.concept
+    return f">99% {candidate.concept}" if candidate.p > 0.99 else f"{candidate.p:.0%} {candidate.concept}"
 
 
 def learning(progress: Learning) -> str:

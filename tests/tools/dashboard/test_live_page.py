@@ -87,7 +87,7 @@ def test_a_question_has_its_cue_and_threshold_and_unreliable_comes_first_and_onc
         assert lab.page.inner_text("#warnings").count("unreliable") == 1
         assert [text for text, _ in status_lines(status) if "unreliable" in text] == [status.unreliable]
         lab.see("#question h2").to_have_text("Question 4")
-        lab.see("#question .asked").to_have_text("Which one is attended to? Decided at 90%.")
+        lab.see("#question .asked").to_have_text("Which one is attended to? Threshold: 90%.")
         lab.see("#question .cue").to_have_text(f"Cue: {script[-26][0].rpartition('/')[2]}")
 
 
