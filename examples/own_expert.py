@@ -1,4 +1,4 @@
-"""Add your own pyRiemann pipeline to the blend, and serve it live until Ctrl-C.
+"""Add your own pyRiemann pipeline to the ensemble, and serve it live until Ctrl-C.
 
 python own_expert.py TRAINING_RECORDING EEG_STREAM [ENDPOINT]
 """
@@ -22,5 +22,5 @@ def show(message):
 recording, stream, *endpoint = sys.argv[1:]
 xdawn = make_pipeline(XdawnCovariances(2, estimator="oas"), TangentSpace(), LogisticRegression())
 model = fit(recording, experts=[xdawn])
-print("Shares in the blend:", model.training["blend"][-1], flush=True)
+print("Shares in the ensemble:", model.training["blend"][-1], flush=True)
 serve(model, eeg=stream, bind=endpoint[0] if endpoint else "tcp://127.0.0.1:5555", on_message=show)

@@ -1,3 +1,5 @@
+"""`python -m cogstream.tools` is the `cogstream` command."""
+
 from cogstream.tools.cli import main
 
 if __name__ == "__main__":

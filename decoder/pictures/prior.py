@@ -76,6 +76,7 @@ class Layer(nn.Module):
         self.linear, self.norm = nn.Linear(n_in, n_out), nn.LayerNorm(n_out)
 
     def forward(self, x: Tensor) -> Tensor:
+        """(n, n_in) to (n, n_out)."""
         return nn.functional.silu(self.norm(self.linear(x)))
 
 
@@ -89,6 +90,7 @@ class PriorStage(nn.Module):
         self.layer = Layer(n_in, n_out)
 
     def forward(self, x: Tensor, time: Tensor, condition: Tensor | None, keep: Tensor | float) -> Tensor:
+        """(n, n_in) to (n, n_out). `keep` is as in `DiffusionPrior.forward`."""
         x = x + self.time(time)
         if condition is not None:
             x = x + keep * self.condition(condition)
@@ -147,6 +149,7 @@ class DirectPrior(Prior):
         self.register_buffer("weight", torch.eye(dim))
 
     def forward(self, condition: Tensor) -> Tensor:
+        """(n, dim) to (n, dim)."""
         return condition @ self.weight
 
 

@@ -35,10 +35,12 @@ class Trained(Protocol):
     """What pictures need of a model."""
 
     @property
-    def priors(self) -> Priors | None: ...
+    def priors(self) -> Priors | None:
+        """Its diffusion priors, if it was trained with them."""
 
     @property
-    def sources(self) -> Mapping[str, str]: ...
+    def sources(self) -> Mapping[str, str]:
+        """The network that made each modality's embeddings."""
 
 
 def priors_of(model: Trained) -> Priors:
