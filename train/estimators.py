@@ -180,11 +180,7 @@ class _Estimator(BaseEstimator, ABC):  # type: ignore[misc]
             mlps, epoch = networks.train_mlps(data, adapters, self.epochs, self._device)
         targets = torch.cat(list(adapters(data.targets).values()), dim=1)
         components, today = Components.of(targets), self._mean_response(data)
-        fit_closed_form, stacks = self._closed_form(data, components), []
-
-        def fit(eeg: Tensor, labels: Tensor) -> list[Ensemble]:
-            return fit_closed_form(LabelledEpochs(eeg, labels, data.n_stimuli, data.sfreq))
-
+        fit, stacks = self._closed_form(data, components), []
         for window, eeg in enumerate(track(data.windows, "Fitting the experts")):
             learners = out_of_fold(fit, eeg, data)
             learners += [Learner("MLP", mlp, unseen(mlp, eeg, data)) for mlp in mlps[window : window + 1]]

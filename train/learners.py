@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from cogstream.decoder.experts import stacking
 from cogstream.decoder.experts.ensemble import Adapters, Ensemble, Member
+from cogstream.decoder.experts.evoked import LabelledEpochs
 from cogstream.decoder.experts.own import EstimatorExpert, Factory, ModuleExpert, OwnExpert, build, name_of
 from cogstream.decoder.experts.stacking import BaseLearner, Components
 from cogstream.decoder.experts.transfer import MeanResponse, compact
@@ -54,19 +55,20 @@ def unseen(ensemble: Ensemble, eeg: Tensor, data: TrainingSet) -> HeldOut:
     return lambda sets: ensemble.outputs_in_batches(means_of(eeg, sets))
 
 
-def out_of_fold(fit: Callable[[Tensor, Tensor], list[Ensemble]], eeg: Tensor, data: TrainingSet) -> list[Learner]:
+def out_of_fold(fit: Callable[[LabelledEpochs], list[Ensemble]], eeg: Tensor, data: TrainingSet) -> list[Learner]:
     """Fit base learners without each fold in turn, and then on all trials. With one fold, that fit is the one kept.
 
-    `fit` is given epochs and labels, and gives ensembles of one expert each, whose heads are the same for any trials.
+    `fit` gives ensembles of one expert each, whose heads are the same for any trials.
     """
     folds = data.split.folds
     if not data.split.cross_validated:
-        ensembles = fit(eeg[folds[0].fitted], data.labels[folds[0].fitted])
+        ensembles = fit(LabelledEpochs(eeg[folds[0].fitted], data.labels[folds[0].fitted], data.n_stimuli, data.sfreq))
         return [Learner(each.members[0].name, each, unseen(each, eeg, data)) for each in ensembles]
-    ensembles = fit(eeg, data.labels)
+    epochs = LabelledEpochs(eeg, data.labels, data.n_stimuli, data.sfreq)
+    ensembles = fit(epochs)
     features = [torch.zeros(len(eeg), sum(each.widths)) for each in ensembles]
     for fitted, held_out in folds:
-        for own, ensemble in zip(features, fit(eeg[fitted], data.labels[fitted]), strict=True):
+        for own, ensemble in zip(features, fit(epochs.take(fitted)), strict=True):
             own[held_out] = ensemble.features_in_batches(eeg[held_out])
     pairs = zip(ensembles, features, strict=True)
     return [Learner(each.members[0].name, each, _pooling_features(each, own)) for each, own in pairs]
@@ -139,7 +141,8 @@ class OwnLearner:
             raise InputError(f"The expert {name} gives NaN or infinite outputs. Regularise it more.")
         return learner._replace(required=True)
 
-    def _fit(self, name: str, eeg: Tensor, labels: Tensor) -> list[Ensemble]:
+    def _fit(self, name: str, epochs: LabelledEpochs) -> list[Ensemble]:
+        eeg, labels = epochs.eeg, epochs.labels
         data, head, rank = self._data, self._head, self._standardised.shape[1]
         made = build(self._factory, self._shape)
         expert: OwnExpert

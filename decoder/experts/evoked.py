@@ -10,6 +10,7 @@ The profile in time is fixed. The spatial axes and their strengths come from the
 strongest axis and the slowest waves are kept. With many, the estimate tends to the plain mean.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -75,10 +76,20 @@ class LabelledEpochs:
 
     def __init__(self, eeg: Tensor, labels: Tensor, n_labels: int, sfreq: float) -> None:
         self.eeg, self.labels, self.n_labels, self.sfreq = eeg, labels, n_labels, sfreq
+        self._part_of: tuple[LabelledEpochs, Tensor] | None = None
+
+    def take(self, trials: Tensor) -> "LabelledEpochs":
+        """Some of the trials. They keep the noise model of all, which is most of the work and holds no response."""
+        part = LabelledEpochs(self.eeg[trials], self.labels[trials], self.n_labels, self.sfreq)
+        part._part_of = self, trials
+        return part
 
     @cached_property
     def noise(self) -> NoiseModel:
         """The covariance of what the labels do not explain."""
+        if self._part_of:
+            whole, trials = self._part_of
+            return replace(whole.noise, weights=whole.noise.weights[trials])
         return NoiseModel.fit(self.eeg, self.labels, self.n_labels, self.sfreq)
 
     @cached_property

@@ -45,9 +45,7 @@ def base_learners(eeg, labels, n_classes, sfreq=100.0):
     split = split_trials(Groups(torch.arange(len(eeg)) % 3, torch.zeros_like(labels)), 3)
     log_prior = log_frequencies(torch.bincount(labels, minlength=n_classes))
     data = TrainingSet([eeg], labels, {"class": torch.eye(n_classes)}, split, sfreq, log_prior)
-    return out_of_fold(
-        lambda *some: fit_classifiers(LabelledEpochs(*some, n_classes, sfreq), data.dims), eeg, data
-    ), data
+    return out_of_fold(lambda epochs: fit_classifiers(epochs, data.dims), eeg, data), data
 
 
 def fit_classifier(eeg, labels, n_classes, sfreq=100.0):
