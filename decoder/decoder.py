@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from threadpoolctl import threadpool_limits
 
 from cogstream.decoder.outputs import Answer
 from cogstream.decoder.pipeline import Outcome, Pipeline, status_of
@@ -191,6 +192,10 @@ class Decoder(Scorer):
 
     def decode_recording(self, epochs: Recording, *, calibrate: bool = False) -> Decoded:
         """As `decode`, for epochs that have been laid back to back."""
+        with threadpool_limits({"blas": 1, "openmp": self.threads}):  # on a busy PC, other threads only wait
+            return self._decode(epochs, calibrate)
+
+    def _decode(self, epochs: Recording, calibrate: bool) -> Decoded:
         recording = replace(epochs, events=[event._replace(text=_UNLABELLED) for event in epochs.events])
         pipeline = Pipeline(self, Settings(events=_UNLABELLED, pool=0))
         if calibrate or not self.model.covariances:

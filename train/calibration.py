@@ -19,7 +19,7 @@ from cogstream.decoder.scoring.calibration import (
 )
 from cogstream.stream.terminal import track
 from cogstream.train.learners import Fitted, HeldOut
-from cogstream.train.splits import TrainingSet
+from cogstream.train.splits import MAX_HELD_OUT, TrainingSet
 
 _SIZES = (2, 8, 40, 200, 1000)  # of a gallery; between them, the tables are interpolated in the logarithm
 _REPETITIONS = (1, 2, 3, 4, 8, 20, 80)  # up to those of THINGS-EEG2's test
@@ -62,12 +62,15 @@ def modality_weights(scores: Tensor) -> Tensor:
 
 
 def fit_fusions(held_out: HeldOut, data: TrainingSet, targets: Mapping[str, Tensor]) -> list[Fusion]:
-    """One window's `Fusion` for each subset of the modalities, since a gallery may lack some. The last is of all."""
+    """One window's `Fusion` for each subset of the modalities, since a gallery may lack some. The last is of all.
+
+    The scale does not depend on the gallery's size, so 200 pictures are enough to fit it. The threshold does.
+    """
     trials, candidates = data.validation
     validation = scores_by_modality(held_out, trials[:, None], candidates, targets)
     counts, calibration = repetition_counts(data), []
     for k in counts:
-        sets = data.repetitions(data.split.held_out, k)
+        sets = data.repetitions(data.split.held_out, k, at_most=MAX_HELD_OUT // min(k + 1, 4))
         calibration.append(scores_by_modality(held_out, sets, data.candidates(sets[:, 0], _SIZES[-1]), targets))
     largest = min(scores.shape[2] for scores in calibration)
     sizes = [size for size in _SIZES if size < 0.7 * largest and data.log_prior is None] + [largest]
@@ -76,9 +79,12 @@ def fit_fusions(held_out: HeldOut, data: TrainingSet, targets: Mapping[str, Tens
     for subset in _subsets(range(len(targets))):
         weights = modality_weights(validation[subset])
         fused = [torch.tensordot(weights, scores[subset], 1) for scores in calibration]
-        table = torch.tensor([[_scale_and_threshold(scores, size) for size in sizes] for scores in fused])
-        modalities = [list(targets)[k] for k in subset]
-        fusions.append(Fusion(modalities, weights.tolist(), counts, sizes, *table.permute(2, 0, 1).tolist()))
+        scales = [_likeliest_slope(scores[:, : 200 if data.log_prior is None else None]) for scores in fused]
+        thresholds = [
+            [_threshold(scale * scores, size) for size in sizes] for scale, scores in zip(scales, fused, strict=True)
+        ]
+        modalities, table = [list(targets)[k] for k in subset], [[scale] * len(sizes) for scale in scales]
+        fusions.append(Fusion(modalities, weights.tolist(), counts, sizes, table, thresholds))
     return fusions
 
 
@@ -118,23 +124,20 @@ def _subsets(items: Sequence[int]) -> list[list[int]]:
     return [list(subset) for size in range(1, len(items) + 1) for subset in itertools.combinations(items, size)]
 
 
-def _scale_and_threshold(scores: Tensor, size: int) -> tuple[float, float]:
-    """For a gallery of `size`. A small one is drawn up to eight times for each trial, from different distractors."""
-    n_trials, n_distractors = len(scores), scores.shape[1] - 1
-    draws = max(1, min(8, n_distractors // max(size - 1, 1), 64 // size))
-    distractors = scores[:, 1 : 1 + draws * (size - 1)].reshape(n_trials * draws, size - 1)
-    scores = torch.cat((scores[:, :1].repeat_interleave(draws, 0), distractors), dim=1)
-    scale = float(fit_weights(scores[None]).weights) if size > 1 else 1.0
-    return scale, shortlist_threshold(scale * scores)
+def _threshold(log_odds: Tensor, size: int) -> float:
+    """The shortlist's, for a gallery of `size`. A small one is drawn up to eight times, from different distractors."""
+    draws = max(1, min(8, (log_odds.shape[1] - 1) // max(size - 1, 1)))
+    distractors = log_odds[:, 1 : 1 + draws * (size - 1)].reshape(len(log_odds) * draws, size - 1)
+    return shortlist_threshold(torch.cat((log_odds[:, :1].repeat_interleave(draws, 0), distractors), dim=1))
 
 
 def _likeliest_slope(scores: Tensor) -> float:
-    """For pictures, whose margins are not Gaussian: they also vary with how like the shown one a distractor is."""
-    return float(fit_weights(scores[None]).weights)
+    """The factor that makes `scores` log-odds, by the least log loss."""
+    return float(fit_weights(scores[None]).weights) if scores.shape[1] > 1 else 1.0
 
 
 def _gaussian_slope(scores: Tensor) -> float:
-    """For classes: 2 × mean / variance of the margins. It holds even when every pooled answer is right."""
+    """The same from Gaussian margins. It holds even when every answer is right, as pooled ones of classes are."""
     each = margins(scores)
     return max(float(2 * each.mean() / each.var().clamp(min=1e-12)), 1e-9)
 

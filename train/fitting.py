@@ -60,7 +60,7 @@ def fit(recordings: Given | Iterable[Given], stimuli: str | Path | Stimuli | Non
     validate : bool, default True
         Measure held-out accuracy, as `model.training["validation"]`. It takes further fits, and changes no answer.
     curve : bool, default False
-        Measure it from a quarter and a half of the trials too.
+        Measure it from a quarter and a half of the trials too, unless a network or an expert of your own is trained.
     seed : int, default 0
         The same seed repeats a training on the same machine.
     device : str, optional

@@ -66,7 +66,7 @@ def _regress(x: Tensor, y: Tensor, stimulus: Tensor) -> Tensor:
     An expert was trained to point at its target, so the map shrinks toward a multiple of the identity, not toward
     zero. A few stimuli span little of the space, and the rest of it would otherwise be lost.
     """
-    folds = (stimulus % 5 == fold for fold in range(5))
+    folds = (stimulus % 3 == fold for fold in range(3))
     parts = [((x[rows].T @ x[rows]).cpu().double(), (x[rows].T @ y[rows]).cpu().double()) for rows in folds]
     xx, xy = (torch.stack(sums).sum(0) for sums in zip(*parts, strict=True))
     errors = xx.new_zeros(len(PENALTIES))
