@@ -14,7 +14,7 @@ from typing import Annotated
 
 import typer
 
-from cogstream.stream.errors import InputError
+from cogstream.stream.errors import InputError, naming_flags
 from cogstream.stream.terminal import brief, printable
 from cogstream.tools import commands
 from cogstream.tools.threads import share_the_cores
@@ -44,9 +44,10 @@ def _print_version(is_asked: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
 ) -> None:
-    pass
+    context.with_resource(naming_flags())
 
 
 def _add_commands() -> None:

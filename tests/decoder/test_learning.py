@@ -164,7 +164,7 @@ def test_real_eeg_from_120_trials_comes_near_training_on_everything(data):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"save_learned": "x"}, "--learn too"),
+        ({"save_learned": "x"}, "`learn` too"),
         ({"learn": "yes"}, "True or False"),
         ({"learn": True, "every_ms": 100}, "needs markers"),
     ],

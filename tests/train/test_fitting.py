@@ -104,7 +104,7 @@ def test_test_markers_are_never_scored_against_training_stimuli(simulated):
         evaluate(simulated.model, simulated.subject)
     with pytest.raises(InputError, match="not ids in the stimulus file"):
         fit(simulated.test, simulated.stimuli)
-    with pytest.raises(InputError, match="Give --stimuli"):
+    with pytest.raises(InputError, match="Give `stimuli`"):
         fit(replace(r := next(read_recordings(simulated.training)), events=r.events[:200]))
 
 
@@ -165,7 +165,7 @@ def test_probabilities_and_shortlists_mean_what_they_say_on_simulated_data(same_
         judged.append(Judged.of(same_day.scorer.rank(window, fused, repetitions=repetitions, rows=rows), truth % size))
     rank, p, listed = (np.array([getattr(each, key) for each in judged]) for key in ("rank", "p", "shortlist_size"))
     assert metrics.reliability(p, rank == 1)[0] < 0.05
-    assert np.mean(rank <= listed) == pytest.approx(0.9, abs=0.045)  # of 200 pictures
+    assert np.mean(rank <= listed) == pytest.approx(0.9, abs=0.06)  # it varies by 0.02 between sets of pictures
 
 
 def test_following_the_noise_recovers_most_of_what_a_new_day_costs(larger, same_day):

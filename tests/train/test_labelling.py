@@ -32,10 +32,10 @@ def test_folders_become_classes_and_the_model_remembers_it(tmp_path):
 
 def test_pictures_in_folders_are_not_guessed_at():
     recording = of_pictures(Relative(1), 200, per_folder=4)
-    with pytest.raises(InputError, match=r"8 pictures in 2 folders, such as face/00.*--classes folders.*--stimuli"):
+    with pytest.raises(InputError, match=r'8 pictures in 2 folders, such as face/00.*classes="folders".*`stimuli`'):
         fit(recording)
     assert len(fit(recording, classes="markers", validate=False, allow_confounded=True).stimuli) == 8
-    with pytest.raises(InputError, match="either --classes or"):
+    with pytest.raises(InputError, match="either `classes` or"):
         fit(recording, Relative(1).pictures(5)[0], classes="folders")
 
 

@@ -62,7 +62,7 @@ def test_other_peoples_real_files_do_not_lower_a_persons_auc(data):
 
 def test_people_whose_markers_are_spelled_differently_are_refused():
     first, second = (Relative(k).run(60, session=f"sub-{k}") for k in (1, 2))
-    with pytest.raises(InputError, match=r"sub-1 have the classes A, B, and those of sub-2 have 1, 2.*--from"):
+    with pytest.raises(InputError, match=r"sub-1 have the classes A, B, and those of sub-2 have 1, 2.*`start`"):
         fit([first, renamed(second, {"A": "1", "B": "2"})])
 
 

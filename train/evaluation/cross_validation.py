@@ -49,7 +49,7 @@ MARGIN_SECONDS = 2.0  # the longest epoch is 1.2 s, and a response may outlast i
 MARGIN_EPOCHS = 10  # where times are lost: so many epochs of 1 s overlap at ten stimuli a second
 CACHED_BYTES = 2**30  # every fold reads every recording, so samples are kept, within what a laptop can spare
 _HOW_TO_GET_FOLDS = {
-    "run": "Each file is one run. For a single file, use --cv time.",
+    "run": "Each file is one run. For a single file, make the folds by `time`.",
     "session": "They are known by BIDS names for files or folders, such as sub-01/ses-02/run1.vhdr.",
     "subject": "They are known by BIDS names for files or folders, such as sub-01/run1.vhdr.",
     "time": "It takes two trials or questions, so check --events.",
@@ -109,7 +109,7 @@ def cross_validate(
     if by not in get_args(Grouping):
         raise InputError(f"Cross-validation is by run, session, subject, time or concept, not {by!r:.60}.")
     if by == "concept" and stimuli is None:
-        raise InputError("--cv concept tests on new pictures, so it needs their embeddings. Give --stimuli.")
+        raise InputError("Folds of concepts test on new pictures, so they need embeddings. Give --stimuli.")
     pictures = None if stimuli is None else _joined(stimuli)
     read, shown = _read(recordings, training, pictures)
     splits = _splits(read, shown, by, pictures, training.seed)

@@ -38,7 +38,7 @@ BATCH_SIZE = 16  # fits beside BLIP-2 on a card of 8 GB, and is little work to l
 ENOUGH_PIXELS = 700  # on a side, three times what most backbones see: a larger JPEG is decoded smaller
 _SMALLER_CAPTIONS = (
     "BLIP-2 needs 6 GB on a GPU, or 8 GB of main memory with --device cpu. Give the captions with --captions FILE, "
-    "name a smaller --captioner, or do without them: --modalities image,depth,layout. Finished work is kept."
+    "name a smaller --captioner, or leave `text` out of --modalities. Finished work is kept."
 )
 _SMALLER_BACKBONE = (
     "ViT-H/14 needs 5 GB. Close other programs, go on with --device cpu, or name a smaller --backbone, such as "

@@ -76,5 +76,5 @@ def test_a_file_of_no_session_does_not_inherit_the_one_before():
 
 
 def test_files_that_were_timed_differently_are_not_sent_as_one_stream():
-    with pytest.raises(InputError, match="--delay"):
+    with pytest.raises(InputError, match="`delay_ms`"):
         replay([[lab_recording(), lab_recording(delay_ms=30.0)]], stream_name(), speed=1000)

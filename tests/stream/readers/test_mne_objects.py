@@ -30,7 +30,7 @@ def test_the_codes_are_found_among_several_trigger_lines(lines):
 
 def test_of_two_lines_that_differ_none_is_guessed():
     raw = as_raw({"TRIG1": np.roll(line(), 50), "TRIG2": line()})
-    with pytest.raises(InputError, match=r"TRIG1 has 21, TRIG2 has 21.*--markers"):
+    with pytest.raises(InputError, match=r"TRIG1 has 21, TRIG2 has 21.*`markers`"):
         read(raw)
     assert trials(read(raw, markers="trig2")) == TRIALS
 

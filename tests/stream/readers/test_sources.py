@@ -109,7 +109,7 @@ def test_the_one_stream_that_fits_is_taken_and_of_several_none():
     amp, other = source(), source("other", labels=("C3", "C4"))
     assert choose_eeg([amp, other], None, lambda header: channels.pick(["O1"], header.ch_names, "")) == amp
     assert choose_eeg([amp, other], "other") == other
-    with pytest.raises(InputError, match=r"2 EEG streams: amp .*; other .*--eeg"):
+    with pytest.raises(InputError, match=r"2 EEG streams: amp .*; other .*`eeg`"):
         choose_eeg([amp, other], None)
 
 

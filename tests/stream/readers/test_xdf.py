@@ -105,7 +105,7 @@ def test_markers_are_dropped_from_where_only_the_eegs_stamps_step_back(step, pat
 
 def test_of_two_heads_under_one_name_none_is_guessed_and_either_can_be_named(path):
     write_xdf(path, amplifier(), amplifier(part=slice(100, None), host="next door"), task())
-    with pytest.raises(InputError, match=r"2 EEG streams: amp#1 .* amp#2 .*--eeg"):
+    with pytest.raises(InputError, match=r"2 EEG streams: amp#1 .* amp#2 .*`eeg`"):
         read(path)
     assert read(path, eeg="amp#2").n_samples == 2900
 

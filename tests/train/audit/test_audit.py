@@ -144,7 +144,7 @@ def test_stimuli_give_the_concepts():
 
 
 def test_mistakes_name_their_fix(monkeypatch):
-    with pytest.raises(InputError, match=r"1 × 60.*--events"):
+    with pytest.raises(InputError, match=r"1 × 60.*`events`"):
         audit([record(order())], events="face")
     with pytest.raises(InputError, match="no classifier 'lda'"):
         audit([], classifiers=["lda"])

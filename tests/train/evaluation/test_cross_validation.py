@@ -104,13 +104,13 @@ def test_runs_that_share_an_order_are_called_confounded_though_each_model_is_sou
 
 def test_mistakes_name_their_fix():
     run, other = runs_of(2, 2, 40)
-    with pytest.raises(InputError, match=r"two folds, and there is 1.*--cv time"):
+    with pytest.raises(InputError, match=r"two folds, and there is 1.*`time`"):
         cross_validate(run)
     with pytest.raises(InputError, match="sub-01/ses-02"):
         cross_validate([run, other], "session")
     with pytest.raises(InputError, match="time or concept, not 5"):
         cross_validate([run, other], 5)
-    with pytest.raises(InputError, match="Give --stimuli"):
+    with pytest.raises(InputError, match="Give `stimuli`"):
         cross_validate(run, "concept")
     stimuli, _ = Participant().pictures(4)
     with pytest.raises(InputError, match="cannot be joined: more than one stimulus has the id"):

@@ -76,7 +76,7 @@ def test_a_captioner_that_does_not_fit_names_the_ways_to_do_without(local, monke
         torch.empty(9 * GB, dtype=torch.uint8, device=device)
 
     monkeypatch.setattr(networks, "place_captioner", too_large)
-    with fake_gpu(), pytest.raises(InputError, match=r"captioner ran out of memory.*--captions FILE.*--modalities"):
+    with fake_gpu(), pytest.raises(InputError, match=r"captioner ran out of memory.*`captions`.*`modalities`"):
         embed_pictures(local.pictures, backbone=local.clip, captioner=local.captioner, modalities=["text"])
 
 

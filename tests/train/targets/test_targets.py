@@ -201,10 +201,10 @@ def test_a_folder_is_known_by_its_contents(full, like, pictures, clip, tmp_path)
     [
         ({}, {}, "names no backbone"),
         ({"image": DEFAULT}, {"modalities": ["text"]}, "has no text modality, only image"),
-        ({"text": f"{DEFAULT} captions=file"}, {}, "Give --captions"),
+        ({"text": f"{DEFAULT} captions=file"}, {}, "Give `captions`"),
         ({"layout": f"{DEFAULT} layer=11 grid=2x2x512"}, {}, "made in another way"),
         ({"layout": f"{DEFAULT} layer=11 grid={networks.LAYOUT_RECIPE}"}, {"layer": 5}, "that of layer 11"),
-        ({"image": "open_clip:sha256:00 folder=/gone"}, {}, "Name a copy with --backbone"),
+        ({"image": "open_clip:sha256:00 folder=/gone"}, {}, "Name a copy with `backbone`"),
     ],
 )
 def test_like_refuses_what_it_cannot_repeat(pictures, tmp_path, sources, options, message):
