@@ -193,7 +193,7 @@ class _Estimator(BaseEstimator, ABC):  # type: ignore[misc]
 
         shares = {source.name: stacks[-1][1].get(source.name, 0.0) for source in sources}
         if today:  # with those like it, so that this model counts for all of its days when it is a source in turn
-            used = [(each.mean_response, each.likeness(today)) for each in sources if shares[each.name]]
+            used = [(each.mean_response, each.credit(today)) for each in sources if shares[each.name]]
             today = MeanResponse.pooled([today, *(r._replace(trials=r.trials * like) for r, like in used if r)])
         own = {each.name: stacks[-1][1][each.name] for each in learners if each.required}
         notes = {"blend": [by_name for _, by_name in stacks], "epoch": epoch, "shares": shares, "own": own}

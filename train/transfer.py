@@ -2,7 +2,8 @@
 
 A source model's experts stay frozen, and join the stack only if they are above chance on the new trials. So a useless
 source leaves the model exactly as it would have been, except by luck. A minute of labels is too little to show that. A
-source that has worked before, on trials whose mean response was like today's, is therefore given prior evidence.
+source that has worked before is therefore given prior evidence: if it did so on people whom it had not seen, or on
+trials whose mean response was like today's.
 """
 
 import itertools
@@ -39,7 +40,7 @@ from cogstream.train.validation import Scored, separation
 log = logging.getLogger(__name__)
 
 _DOUBTED, _TRUSTED = 2.0, 4.0  # standard errors above chance, at which a source keeps none and all of its weight
-_PRIOR_EVIDENCE = 2.0  # standard errors for a like mean response: just enough that the new trials decide either way
+_PRIOR_EVIDENCE = 2.0  # standard errors for full credit: just enough that the new trials decide either way
 _WORKED = 0.6  # a source's evidence shrinkage, which reaches this at 3.4 standard errors above chance
 
 
@@ -52,6 +53,7 @@ class Source(NamedTuple):
     adapters: Adapters | None = None  # a `paper` model's, which are trained further with it
     mean_response: MeanResponse | None = None  # only if it has worked before, and for the same classes
     held_out: list[HeldOut] | None = None  # only if the `ensembles` have seen the new trials
+    serves_anyone: bool = False  # whether it has worked on people whom it had not seen, for the same classes
 
     def as_learner(self, window: int, data: TrainingSet, targets: Tensor, today: MeanResponse | None) -> Learner:
         """One window's base learner. It is centred, since another day's outputs may favour some stimuli."""
@@ -61,14 +63,16 @@ class Source(NamedTuple):
         weights = 1 / torch.bincount(truth)[truth]
         centre = weights @ outputs / weights.sum()
         auc, error = separation(Scored(trials, candidates.scores(outputs - centre, targets), candidates.rows), data)
-        evidence = (auc - 0.5) / error + _PRIOR_EVIDENCE * self.likeness(today)
+        evidence = (auc - 0.5) / error + _PRIOR_EVIDENCE * self.credit(today)
         admitted = min(max((evidence - _DOUBTED) / (_TRUSTED - _DOUBTED), 0.0), 1.0)
-        prior_weight = max(self.likeness(today), admitted) * prior_sample_size(self.n_trials)
+        prior_weight = max(self.credit(today), admitted) * prior_sample_size(self.n_trials)
         centred = Ensemble.sum([ensemble], [1], -centre)
         return Learner(self.name, centred, lambda sets: held_out(sets) - centre, prior_weight, admitted)
 
-    def likeness(self, today: MeanResponse | None) -> float:
-        """From 0 to 1: how like `today`'s its mean response was."""
+    def credit(self, today: MeanResponse | None) -> float:
+        """From 0 to 1: how much reason there is, before any label, to expect that it works `today`."""
+        if self.serves_anyone:
+            return 1.0
         return self.mean_response.likeness(today) if self.mean_response and today else 0.0
 
 
@@ -137,7 +141,10 @@ class SourceModels:
                 response, has_worked = version.mean_response, version.accumulation.caution > _WORKED
                 source = Source(name, built_in, response.trials if response else model.n_trials)
                 if response and has_worked and set(model.stimuli.rows) == set(stimuli.rows):
-                    source = source._replace(mean_response=response.remapped(mixing, dataset.windows[-1].shape[2]))
+                    source = source._replace(
+                        mean_response=response.remapped(mixing, dataset.windows[-1].shape[2]),
+                        serves_anyone=model.contract.learns_new_people,
+                    )
                 yield source
 
     def bequeathed_to(self, model: Model) -> Model:

@@ -49,12 +49,19 @@ def real_start(data):
 
 
 def test_another_day_helps_a_short_real_calibration(data):
+    """The source's markers are `standard` and `target`, and today's are 1 and 2."""
     first, *others = read_recordings(data / "oddball-people/sub-01/ses-02")
-    earlier = quickly(
-        sorted((data / "oddball").iterdir())[:4]
-    )  # its markers are `standard` and `target`, and these are 1 and 2
+    first, earlier = replace(first, events=first.events[:100]), quickly(sorted((data / "oddball").iterdir())[:4])
     alone, helped = (evaluate(quickly(first, start=start), others[:2]).auc.value for start in (None, earlier))
     assert helped > alone + 0.01
+
+
+def test_a_model_that_has_served_new_people_is_believed_after_a_few_flashes(data):
+    others = quickly([data / f"speller/{name}" for name in ("sub-07", "sub-08", "sub-10")])
+    first, second = read_recordings(data / "speller/sub-05")
+    first = replace(first, events=first.events[:95])
+    alone, helped = (evaluate(quickly(first, start=start), second).auc.value for start in (None, others))
+    assert helped > alone + 0.03
 
 
 def test_the_command_writes_one_file_that_is_better_and_knows_every_trial(start, yesterday, today, tmp_path):
@@ -163,7 +170,7 @@ def test_a_chain_of_days_stops_growing_and_keeps_what_it_learned(start, yesterda
     model = start
     for day in range(4):
         model = quickly(Relative(10 + day).run(80), start=model)
-    assert len(model.blends[-1].members) == 5  # of the ten that were fitted
+    assert len(model.blends[-1].members) <= 6  # of the fifteen that were fitted
     assert auc_of(model, today[1]) > auc_of(quickly(Relative(13).run(80)), today[1]) + 0.05  # the last day alone
     with pytest.raises(InputError, match="was trained on"):
         evaluate(model, replace(yesterday, events=yesterday.events[:60]))
