@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from threadpoolctl import threadpool_limits
 
 from cogstream.decoder.outputs import Answer
 from cogstream.decoder.pipeline import Outcome, Pipeline, status_of
@@ -60,7 +59,9 @@ class Live(Controls):
         """
         if self._closed:
             raise InputError("This decoder is closed. Make another with `live(ch_names, sfreq)`.")
-        return self._messages(self._pipeline.push(Block(self._samples(samples), self._events(markers))))
+        block = Block(self._samples(samples), self._events(markers))
+        with self._pipeline.scorer.on_few_threads():
+            return self._messages(self._pipeline.push(block))
 
     def close(self) -> list[Concepts | Dropped | Decision]:
         """The drops of the trials that are still open, and the final decision of an open question."""
@@ -192,7 +193,7 @@ class Decoder(Scorer):
 
     def decode_recording(self, epochs: Recording, *, calibrate: bool = False) -> Decoded:
         """As `decode`, for epochs that have been laid back to back."""
-        with threadpool_limits({"blas": 1, "openmp": self.threads}):  # on a busy PC, other threads only wait
+        with self.on_few_threads():
             return self._decode(epochs, calibrate)
 
     def _decode(self, epochs: Recording, calibrate: bool) -> Decoded:

@@ -6,12 +6,14 @@ p = softmax(scale × score)
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from contextlib import AbstractContextManager
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from cogstream.decoder.experts.own import OwnExpert
@@ -120,6 +122,11 @@ class Scorer:
         if (self.model.heavy or self.has_large_gallery) and self.device.type == "cpu":
             return min(torch.get_num_threads(), _MOST_THREADS)
         return 1
+
+    def on_few_threads(self) -> AbstractContextManager[object]:
+        """A block in which torch has `threads` and NumPy one. On a busy PC, more would only wait for each other."""
+        limit: AbstractContextManager[object] = _thread_pools().limit(limits={"blas": 1, "openmp": self.threads})
+        return limit
 
     @torch.inference_mode()
     def score(self, window: int, signals: Signal) -> Scores:
@@ -248,3 +255,9 @@ def shared_modalities(model: Model, gallery: Stimuli) -> list[str]:
                 f"The gallery's {modality} embeddings come from {theirs} and the model's from {ours}. {fix}"
             )
     return shared
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Finding the libraries takes milliseconds, and limiting them microseconds."""
+    return ThreadpoolController()

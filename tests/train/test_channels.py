@@ -85,7 +85,7 @@ def test_picks_and_the_window_are_kept_and_info_tells_them(recording, tmp_path):
 
 
 def test_a_model_gives_its_classes_responses_in_volts(recording):
-    pulse = np.outer(np.hanning(20), 2e-5 * np.eye(8)[2])
+    pulse = np.outer(np.hanning(20), 2e-5 * np.array([0.3, 0.6, 1, 0.6, 0.6, 0.4, 0.4, 0.4]))
 
     def with_pulses(samples):
         for event in recording.events:

@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
 from cogstream.decoder.experts.own import OwnExpert
 from cogstream.decoder.model import Model
@@ -210,7 +209,7 @@ def examine(
     """
     model, pipeline = scorer.model, Pipeline(scorer, replace(settings, pool=0))
     predictions = Predictions(scorer, settings, simulated=model.training["simulated"])
-    with threadpool_limits({"blas": 1, "openmp": scorer.threads}):  # one trial is too little work to share
+    with scorer.on_few_threads():
         for recording in recordings:
             _add(predictions, pipeline, recording, keep_volts, refuse_seen)
             if then:
