@@ -394,20 +394,6 @@ def warnings_of(pipeline: Pipeline) -> list[str]:
     return warnings
 
 
-class Warnings:
-    """Tells which warnings are new, though their figures move."""
-
-    def __init__(self) -> None:
-        self._standing: set[str] = set()
-
-    def news(self, warnings: list[str]) -> list[str]:
-        """Those of `warnings` that did not stand at the last call."""
-        gists = {"".join(letter for letter in warning if letter.isalpha()): warning for warning in warnings}
-        news = [warning for gist, warning in gists.items() if gist not in self._standing]
-        self._standing = set(gists)
-        return news
-
-
 def trace_of(pipeline: Pipeline) -> Trace | None:
     """The last seconds of the signal, for a display. None while there is no signal in volts."""
     header = pipeline.cutter.header

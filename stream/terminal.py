@@ -11,6 +11,7 @@ T = TypeVar("T")
 
 # Control characters, line and paragraph separators, overrides of the writing direction, and halves of surrogate pairs.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_NUMBER = re.compile(r"[-+]?\b\d[\d,.]*")  # but not the 3 of the electrode P3
 _showing = threading.Event()  # set while a progress bar is shown
 
 
@@ -36,6 +37,20 @@ def brief(error: Exception) -> str:
     """What a library said, on one short line and with no full stop, to stand inside a sentence of ours."""
     text = " ".join(str(error).split()).rstrip(".") or type(error).__name__
     return text if len(text) <= 300 else f"{text[:300]} [...]"
+
+
+class Warnings:
+    """Tells which warnings are new. One whose numbers have changed, such as a count of seconds, is still the same."""
+
+    def __init__(self) -> None:
+        self._standing: set[str] = set()
+
+    def news(self, warnings: list[str]) -> list[str]:
+        """Those of `warnings` that did not stand at the last call."""
+        gists = {_NUMBER.sub("", warning): warning for warning in warnings}
+        news = [warning for gist, warning in gists.items() if gist not in self._standing]
+        self._standing = set(gists)
+        return news
 
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:

@@ -116,7 +116,7 @@ def _check_design(dataset: Dataset, stimuli: Stimuli | None, settings: TrainingS
             f"The design is confounded, so a model could score by the EEG's drift alone. {' '.join(design.advice)} "
             "`cogstream audit` shows how much it matters; --allow-confounded trains anyway, and marks the model."
         )
-    log.info("Design: %s. %s", design.verdict, " ".join(design.advice))
+    log.info("%s", " ".join([f"Design: {design.verdict}.", *design.advice]))
     noted: dict[str, Any] = {"verdict": design.verdict, "advice": design.advice}
     if design.verdict == "confounded":
         noted["runs"] = [[Path(run.name).name, [round(t, 2) for t in run.times], list(run.labels)] for run in runs]

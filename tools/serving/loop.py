@@ -16,12 +16,12 @@ from msgspec import structs
 from cogstream.decoder.outputs import Answer
 from cogstream.decoder.pictures.job import job_for
 from cogstream.decoder.pictures.renderer import PictureFolder
-from cogstream.decoder.pipeline import Outcome, Pipeline, Warnings, status_of, trace_of, warnings_of
+from cogstream.decoder.pipeline import Outcome, Pipeline, status_of, trace_of, warnings_of
 from cogstream.stream.lsl.listener import Listener
 from cogstream.stream.messages import Latency, Message, Sequencer, State, Status, encode
 from cogstream.stream.recorder import Recorder
 from cogstream.stream.signal import Block, Header, Recording
-from cogstream.stream.terminal import brief
+from cogstream.stream.terminal import Warnings, brief
 from cogstream.stream.timing.retiming import Retimer
 from cogstream.tools.serving.queues import Queue
 from cogstream.tools.serving.supervisor import Role

@@ -16,7 +16,7 @@ from rich.text import Text
 
 from cogstream.stream.messages import Concepts, Decision, Dropped, Message, Status
 from cogstream.stream.subscriber import poll
-from cogstream.stream.terminal import printable
+from cogstream.stream.terminal import Warnings, printable
 from cogstream.tools.watch import wording
 from cogstream.tools.watch.tally import SILENCE_SECONDS, Tally
 
@@ -68,6 +68,7 @@ class _Lines:
     def __init__(self, tally: Tally) -> None:
         self._tally, self._since, self._refits = tally, tally.since, 0
         self._status_lines: list[tuple[str, str]] = []
+        self._warnings = Warnings()
         self._explained: set[str] = set()  # each reason for a drop is explained once
 
     def describe(self, message: Message) -> Iterator[str]:
@@ -77,7 +78,9 @@ class _Lines:
         self._since = tally.since
         if isinstance(message, Status):
             before, self._status_lines = self._status_lines, wording.status_lines(message)
-            yield from (line[0] for line in self._status_lines if line not in before)
+            warnings = wording.warnings(message)
+            told = set(warnings) - set(self._warnings.news(warnings))
+            yield from (text for text, style in self._status_lines if (text, style) not in before and text not in told)
             if message.learning and message.learning.refits != self._refits:
                 self._refits = message.learning.refits
                 yield wording.learning(message.learning)

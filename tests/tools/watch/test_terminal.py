@@ -100,6 +100,12 @@ def test_it_starts_without_numpy_or_torch():
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
 
 
+def test_a_warning_is_said_once_though_its_numbers_change(capsys):
+    warnings = ["Away for 1 s.", "Away for 2 s.", "P3 is flat.", "P4 is flat."]
+    watched([status(simulated=True, warnings=[warning]) for warning in warnings])
+    assert capsys.readouterr().out.splitlines()[2:] == ["Away for 1 s.", "P3 is flat.", "P4 is flat."]
+
+
 def test_silence_is_said_once(caplog, monkeypatch):
     monkeypatch.setattr(terminal, "SILENCE_SECONDS", 0.05)
     with publishing(ANY_PORT) as silent:
