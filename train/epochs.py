@@ -1,12 +1,12 @@
 """The very samples that decoding would cut, as `mne.Epochs`."""
 
-import importlib.util
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import mne
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from cogstream.decoder.preprocessing.contract import Contract, samples_before, samples_from_onset
@@ -48,7 +48,6 @@ def read_epochs(recordings: Given | Iterable[Given], *, split: str = "test", **o
         - `attended`: whether the trial flashed its question's cue, or None if there is no cue;
         - `flags`: faults such as `blink` or `flat`, with spaces between, judged against the other epochs.
 
-        As always in MNE, it is a DataFrame if pandas is installed, and otherwise a list of rows.
     """
     refuse_unknown(options, ["preset", "events", "delay_ms", "onsets"])
     settings, first, n_samples = TrainingSettings(**options), None, 0
@@ -115,7 +114,7 @@ def _flags(epochs: Sequence[NDArray[np.float64]], contract: Contract, header: He
     return [" ".join(whitener(0, signal).flags) for signal in signals]
 
 
-def _metadata(trials: Sequence[Trial], flags: Sequence[str]) -> Any:
+def _metadata(trials: Sequence[Trial], flags: Sequence[str]) -> "pd.DataFrame":
     rows = [
         {
             "marker": trial.marker and trial.marker.id,
@@ -126,4 +125,4 @@ def _metadata(trials: Sequence[Trial], flags: Sequence[str]) -> Any:
         }
         for trial, its_flags in zip(trials, flags, strict=True)
     ]
-    return importlib.import_module("pandas").DataFrame(rows) if importlib.util.find_spec("pandas") else rows
+    return pd.DataFrame(rows)
