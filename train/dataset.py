@@ -5,14 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cogstream.decoder.model import POOLED, UNNAMED, subject_of
+from cogstream.decoder.model import POOLED, subject_of
 from cogstream.decoder.preprocessing.contract import Contract, timing_for
 from cogstream.decoder.preprocessing.filters import Resampler, Signal
 from cogstream.decoder.preprocessing.leakage import Prints, excerpt_of, fingerprints_of
@@ -34,7 +34,6 @@ log = logging.getLogger(__name__)
 
 MIN_TRIALS = 30  # six folds of five
 MAX_CLASSES = 500  # each class has a template, so the time of an answer grows with them
-Grouping = Literal["run", "session", "subject"]
 
 
 class Shown(NamedTuple):
@@ -365,19 +364,3 @@ def _check_shared_classes(dataset: Dataset) -> None:
                 f"{some(own)}. Give the markers the same names, or train on the others first and start from that "
                 "model with --from, which pairs two classes whatever their names."
             )
-
-
-def grouped(recordings: Iterable[Recording], by: Grouping) -> dict[str, list[Recording]]:
-    """The recordings of each run, session or subject, by its name, in the order given."""
-    groups: dict[str, list[Recording]] = {}
-    for number, recording in enumerate(recordings, 1):
-        if by == "subject":
-            name = subject_of(recording.session)
-        elif by == "session":
-            name = recording.session or UNNAMED
-        elif recording.header.name in groups:  # objects in memory may share a name
-            name = f"{recording.header.name} ({number})"
-        else:
-            name = recording.header.name
-        groups.setdefault(name, []).append(recording)
-    return groups

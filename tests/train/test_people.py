@@ -17,7 +17,6 @@ from cogstream.decoder.model import Model
 from cogstream.stream.errors import InputError
 from cogstream.stream.readers import read_recordings
 from cogstream.train import estimators, evaluate, fit, read_epochs
-from cogstream.train.dataset import grouped
 from cogstream.train.splits import Groups, split_trials
 
 # The last one's responses are opposed to the others'.
@@ -98,15 +97,6 @@ def test_a_start_brings_the_experts_that_it_has_for_this_person(study):
     calibration = PEOPLE["sub-5"].run(100)
     known, unknown = (fit(replace(calibration, session=s), start=study[0], validate=False) for s in ("sub-5", "sub-9"))
     assert known.training["shares"]["model 1"] > 0 == unknown.training["shares"]["model 1"]
-
-
-def test_recordings_that_name_nobody_are_one_person_on_one_day():
-    run = Relative(1).run(2)
-    runs = [replace(run, session=session) for session in ("sub-1/ses-1", None, "sub-1/ses-2", "sub-1/ses-1")]
-    sizes = {by: {name: len(each) for name, each in grouped(runs, by).items()} for by in ("subject", "session", "run")}
-    assert sizes["subject"] == {"sub-1": 3, "unnamed": 1}
-    assert sizes["session"] == {"sub-1/ses-1": 2, "unnamed": 1, "sub-1/ses-2": 1}
-    assert list(sizes["run"].values()) == [1] * 4
 
 
 def test_an_expert_of_ones_own_is_fitted_for_each_person_and_named_once(tmp_path):
