@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 EPOCHS, BATCH, LEARNING_RATE, DROP_CONDITION = 100, 512, 1e-3, 0.1  # the paper's
 GUIDANCES = (1.0, 1.5, 2.5, 4.5, 7.5)  # from none to the paper's
 PENALTIES = [10 ** (power / 2) for power in range(-8, 9)]  # for each trial
+_ROUNDING = 1e-6  # of the largest eigenvalue; in float32, smaller ones are rounding errors
 
 
 def fit_priors(
@@ -66,27 +67,31 @@ def _regress(x: Tensor, y: Tensor, stimulus: Tensor) -> Tensor:
     An expert was trained to point at its target, so the map shrinks toward a multiple of the identity, not toward
     zero. A few stimuli span little of the space, and the rest of it would otherwise be lost.
     """
+    power, directions = torch.linalg.eigh((x.T @ x).cpu())
+    span = directions[:, power >= _ROUNDING * power[-1]]  # a linear head leaves far fewer directions than columns
+    z = x @ span.to(x.device)
+    identity = span.T.double()  # the map that takes z back to x
     folds = (stimulus % 3 == fold for fold in range(3))
-    parts = [((x[rows].T @ x[rows]).cpu().double(), (x[rows].T @ y[rows]).cpu().double()) for rows in folds]
-    xx, xy = (torch.stack(sums).sum(0) for sums in zip(*parts, strict=True))
-    errors = xx.new_zeros(len(PENALTIES))
-    for held_xx, held_xy in parts:
-        gain, spectrum, basis, rest = _around_identity(xx - held_xx, xy - held_xy)
-        wanted = (rest * (basis.T @ (held_xy - gain * held_xx))).sum(1)
-        overlap = (basis.T @ held_xx @ basis) * (rest @ rest.T)
+    parts = [((z[rows].T @ z[rows]).cpu().double(), (z[rows].T @ y[rows]).cpu().double()) for rows in folds]
+    zz, zy = (torch.stack(sums).sum(0) for sums in zip(*parts, strict=True))
+    errors = zz.new_zeros(len(PENALTIES))
+    for held_zz, held_zy in parts:
+        gain, spectrum, basis, rest = _around_identity(zz - held_zz, zy - held_zy, identity)
+        wanted = (rest * (basis.T @ (held_zy - gain * held_zz @ identity))).sum(1)
+        overlap = (basis.T @ held_zz @ basis) * (rest @ rest.T)
         for i, penalty in enumerate(PENALTIES):  # the held-out squared error, less what the penalty cannot change
             shrink = 1 / (spectrum + penalty * len(x))
             errors[i] += shrink @ overlap @ shrink - 2 * shrink @ wanted
-    gain, spectrum, basis, rest = _around_identity(xx, xy)
-    correction = basis / (spectrum + PENALTIES[int(errors.argmin())] * len(x)) @ rest
-    return (gain * torch.eye(len(xx)) + correction).float().to(x.device)  # Apple's GPUs have no float64
+    gain, spectrum, basis, rest = _around_identity(zz, zy, identity)
+    correction = identity.T @ basis / (spectrum + PENALTIES[int(errors.argmin())] * len(x)) @ rest
+    return (gain * torch.eye(x.shape[1]) + correction).float().to(x.device)  # Apple's GPUs have no float64
 
 
-def _around_identity(xx: Tensor, xy: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The best multiple of the identity, the eigenvalues and vectors of X'X, and what is left of X'Y in that basis."""
-    gain = xy.trace() / xx.trace().clamp(min=1e-12)
-    spectrum, basis = torch.linalg.eigh(xx)
-    return gain, spectrum, basis, basis.T @ (xy - gain * xx)
+def _around_identity(zz: Tensor, zy: Tensor, identity: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The best multiple of the `identity`, the eigenvalues and vectors of Z'Z, and the rest of Z'Y in that basis."""
+    gain = (zy * identity).sum() / zz.trace().clamp(min=1e-12)
+    spectrum, basis = torch.linalg.eigh(zz)
+    return gain, spectrum, basis, basis.T @ (zy - gain * zz @ identity)
 
 
 def _fit_diffusion(
