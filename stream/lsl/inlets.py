@@ -167,7 +167,7 @@ class MarkerStream:
     def warnings(self, now: float) -> Iterator[str]:
         """Sentences for the operator."""
         if self._name and not self._readers:
-            yield f"The marker stream {self._name} has been away for {now - self._lost:.0f} s."
+            yield f"The marker stream {self._name} has gone, so no trials arrive."
         elif now - self._returned < _REMEMBERED:
             yield (
                 f"The marker source was away for up to {max(self._away, 1):.0f} s, and {self._name} is back. Markers "

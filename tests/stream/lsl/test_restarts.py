@@ -90,7 +90,7 @@ def test_markers_outlive_their_outlet_and_its_absence_is_told(rig):
     time.sleep(0.1)
     rig.until(lambda: len(rig.events) == 4)
     assert rig.events == [(text, None) for text in "abcd"]
-    assert rig.warns("has been away") and "Waiting for the marker stream" in rig.listener.waiting_for
+    assert rig.warns("has gone") and "Waiting for the marker stream" in rig.listener.waiting_for
     rig.hear(rig.task(), "e")
     assert rig.warns("was away")
 
