@@ -6,7 +6,7 @@ about as many steps, and it sees its trials with noise-swap augmentation, so tha
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar, cast
 
 import torch
@@ -20,7 +20,7 @@ from cogstream.decoder.experts.own import ModuleExpert
 from cogstream.decoder.experts.paper import PaperExpert
 from cogstream.decoder.experts.paper.batched import BatchedEncoders, encode
 from cogstream.decoder.experts.paper.encoder import Encoder
-from cogstream.decoder.experts.stacking import Candidates, fit_weights
+from cogstream.decoder.experts.stacking import fit_weights
 from cogstream.stream.errors import InputError
 from cogstream.stream.terminal import track
 from cogstream.train.splits import TrainingSet, shuffled
@@ -100,18 +100,22 @@ def train_network(
     return kept_epoch
 
 
-def info_nce(logits: Tensor, labels: Tensor) -> Tensor:
+def info_nce(logits: Tensor, shown: Tensor) -> Tensor:
     """The paper's loss (eq. 1-4): symmetric InfoNCE, in which all trials of one picture are positives.
 
-    `logits` is (trials, trials), each trial's score for each trial's picture.
+    `logits` is (trials, pictures), and `shown` has each trial's column. A picture counts once for each of its trials.
     """
-    positives = logits.masked_fill(labels[:, None] != labels, -torch.inf)
-    return sum(((logits.logsumexp(d) - positives.logsumexp(d)).mean() for d in (1, 0)), logits.new_zeros(()))
+    counts = torch.bincount(shown).to(logits)
+    picture_given_trial = functional.cross_entropy(logits + counts.log(), shown)
+    log_p = logits.log_softmax(0).gather(1, shown[:, None])[:, 0]  # of each trial, given its picture
+    largest = torch.zeros_like(counts).scatter_reduce(0, shown, log_p.detach(), "amax", include_self=False)[shown]
+    summed = torch.zeros_like(counts).index_put((shown,), (log_p - largest).exp(), accumulate=True)[shown]
+    return picture_given_trial - (largest + summed.log()).mean()
 
 
-def contrastive_loss(embeddings: Tensor, targets: Tensor, labels: Tensor) -> Tensor:
-    """`info_nce` of a batch's `embeddings` against its `targets`, which have unit length."""
-    return info_nce(LOGIT_SCALE * embeddings @ targets.T, labels)
+def contrastive_loss(embeddings: Tensor, targets: Tensor, shown: Tensor) -> Tensor:
+    """`info_nce` of a batch's `embeddings` against its pictures' `targets`, which have unit length."""
+    return info_nce(LOGIT_SCALE * embeddings @ targets.T, shown)
 
 
 def validation_loss(ensembles: Sequence[Ensemble], adapters: Adapters, data: TrainingSet) -> float:
@@ -120,10 +124,18 @@ def validation_loss(ensembles: Sequence[Ensemble], adapters: Adapters, data: Tra
     drawn, places = torch.unique(candidates.rows, return_inverse=True)
     targets, total = adapters({modality: rows[drawn].to(device) for modality, rows in data.targets.items()}), 0.0
     for ensemble, eeg in zip(ensembles, data.windows, strict=True):
-        embeddings = ensemble.by_modality(ensemble.outputs_in_batches(eeg[trials]))
-        scores = torch.stack([Candidates(places).scores(embeddings[m], rows.cpu()) for m, rows in targets.items()])
+        features = ensemble.features_in_batches(eeg[trials]).to(device)
+        scores = torch.stack([each.cpu().gather(1, places) for each in _scores(ensemble, features, targets)])
         total += fit_weights(scores).loss if scores.isfinite().all() else math.inf
     return total
+
+
+def _scores(ensemble: Ensemble, features: Tensor, targets: Mapping[str, Tensor]) -> list[Tensor]:
+    """Each modality's scores, (trials, pictures). Multiplying the heads into the `targets` saves most arithmetic."""
+    if ensemble.heads is None:
+        return [ensemble.by_modality(features)[modality] @ rows.T for modality, rows in targets.items()]
+    weights, biases = (ensemble.by_modality(each, 0) for each in ensemble.head())
+    return [functional.linear(features, rows @ weights[m], rows @ biases[m]) for m, rows in targets.items()]
 
 
 def train_mlps(
@@ -139,14 +151,11 @@ def train_mlps(
     targets = {modality: rows.to(device) for modality, rows in data.targets.items()}
 
     def losses(batch: tuple[list[Tensor], Tensor]) -> Iterator[Tensor]:
-        labels = batch[1].to(device)
-        shown, places = torch.unique(labels, return_inverse=True)
+        shown, places = torch.unique(batch[1].to(device), return_inverse=True)
         adapted, terms = adapters({modality: rows[shown] for modality, rows in targets.items()}), []
         for ensemble, eeg in zip(ensembles, batch[0], strict=True):
-            features = functional.pad(LOGIT_SCALE * ensemble.features(eeg.to(device)), (0, 1), value=LOGIT_SCALE)
-            heads = ensemble.by_modality(torch.column_stack(ensemble.head()), 0)
-            for modality, rows in adapted.items():  # the heads go into the embeddings, which halves the arithmetic
-                terms.append(info_nce(features @ (rows @ heads[modality])[places].T, labels))
+            scores = _scores(ensemble, ensemble.features(eeg.to(device)), adapted)
+            terms += [info_nce(LOGIT_SCALE * each, places) for each in scores]
         yield torch.stack(terms).sum()
 
     epoch = train_network(
@@ -215,9 +224,10 @@ def train_paper(
 
     def losses(batch: Tensor) -> Iterator[Tensor]:
         labels = data.labels[batch].to(device)
+        shown, places = torch.unique(labels, return_inverse=True)
         for modality, embeddings in _each_modality(ensemble, signals(batch).to(device)):
             if data.log_prior is None:
-                yield contrastive_loss(embeddings, adapters({modality: targets[modality][labels]})[modality], labels)
+                yield contrastive_loss(embeddings, adapters({modality: targets[modality][shown]})[modality], places)
             else:
                 yield functional.cross_entropy(embeddings, labels)
 

@@ -20,14 +20,16 @@ from cogstream.train.networks import info_nce
 from cogstream.train.splits import Groups, TrainingSet, split_trials
 
 
-def test_the_loss_is_the_log_of_the_summed_positives_both_ways():
-    logits, shown = torch.randn(4, 4, generator=torch.Generator().manual_seed(0)), [0, 0, 1, 2]
+@pytest.mark.parametrize("scale", [1, 100])
+def test_the_loss_is_the_log_of_the_summed_positives_both_ways(scale):
+    by_picture, shown = scale * torch.randn(4, 3, generator=torch.Generator().manual_seed(0)), [0, 0, 1, 2]
+    logits = by_picture[:, shown].double()
     expected = sum(
         -math.log(sum(math.exp(m[i, j]) for j in range(4) if shown[i] == shown[j]) / m[i].exp().sum()) / 4
         for m in (logits, logits.T)
         for i in range(4)
     )
-    assert float(info_nce(logits, torch.tensor(shown))) == pytest.approx(expected)
+    assert float(info_nce(by_picture, torch.tensor(shown))) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("n_folds", [1, 6])
