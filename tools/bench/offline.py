@@ -80,9 +80,9 @@ def busy(device: torch.device, seconds: float) -> Iterator[Row]:
 
 def subject(device: torch.device, seconds: float) -> Iterator[Row]:
     """`train` on a simulated subject's raw files: `live` on a quarter of one, or on a GPU `paper` on a whole one."""
-    concepts, preset = (414, "live") if device.type == "cpu" else (1654, "paper")
+    concepts, sessions, preset = (414, 1, "live") if device.type == "cpu" else (1654, 4, "paper")
     with tempfile.TemporaryDirectory() as scratch:
-        cost_of("simulate", scratch, "--concepts", concepts, "--images", 10, "--strength", 0.4)
+        cost_of("simulate", scratch, "--concepts", concepts, "--images", 10, "--sessions", sessions, "--strength", 0.4)
         files = Path(scratch, "sub-01"), "--stimuli", Path(scratch, "train-stimuli.safetensors")
         cost = cost_of("train", *files, "-o", Path(scratch, "model"), "--preset", preset, "--device", device)
     most_seconds, most_gigabytes = (33, 1.85) if device.type == "cpu" else (60, None)
