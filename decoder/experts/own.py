@@ -51,19 +51,24 @@ class OwnExpert(Expert):
 
 
 class _Guarded:
-    """Runs an expert in a thread that can be abandoned. While an abandoned one still runs, no other is started."""
+    """Runs an expert in a thread that can be abandoned. While an abandoned one still runs, no other is started.
+
+    The thread that answers and the one that diagnoses may call it at once.
+    """
 
     def __init__(self, expert: Expert) -> None:
         self._expert = expert
-        self._thread: threading.Thread | None = None
+        self._abandoned: threading.Thread | None = None
         self._has_warned = False
 
     def __call__(self, eeg: Tensor) -> Tensor:
         features = eeg.new_full((len(eeg), self._expert.width), torch.nan)
-        if self._thread is None or not self._thread.is_alive():
-            self._thread = threading.Thread(target=self._fill, args=(features, eeg), daemon=True)
-            self._thread.start()
-            self._thread.join(_PATIENCE_SECONDS * len(eeg))
+        if self._abandoned is None or not self._abandoned.is_alive():
+            thread = threading.Thread(target=self._fill, args=(features, eeg), daemon=True)
+            thread.start()
+            thread.join(_PATIENCE_SECONDS * len(eeg))
+            if thread.is_alive():
+                self._abandoned = thread
         return features.where(features.isfinite().all(dim=1, keepdim=True), torch.nan)
 
     @torch.inference_mode()

@@ -5,6 +5,7 @@ Memory is in GB of 2^30 bytes, as cards are sold.
 
 import gc
 import logging
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -172,15 +173,17 @@ def replaying(
     function: Callable[..., Output], run: Callable[[], None], buffers: Sequence[Tensor], output: Output
 ) -> Callable[..., Output]:
     """Stand in for `function` with `run`, which reads `buffers` and overwrites `output`."""
+    in_use = threading.Lock()  # a diagnosis scores from another thread
 
     def replay(*inputs: Tensor) -> Output:
         with torch.inference_mode():
             if [x.shape for x in inputs] != [buffer.shape for buffer in buffers]:
                 return function(*inputs)  # copying would broadcast without a word
-            for buffer, x in zip(buffers, inputs, strict=True):
-                buffer.copy_(x)
-            run()
-            return cast(Output, output.clone() if isinstance(output, Tensor) else tuple(x.clone() for x in output))
+            with in_use:
+                for buffer, x in zip(buffers, inputs, strict=True):
+                    buffer.copy_(x)
+                run()
+                return cast(Output, output.clone() if isinstance(output, Tensor) else tuple(x.clone() for x in output))
 
     return replay
 

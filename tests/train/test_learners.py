@@ -3,6 +3,7 @@
 import itertools
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -127,6 +128,17 @@ def test_a_fault_in_one_costs_an_answer_that_expert_and_nothing_else(runs, fault
     assert len(answers) == 150 and np.isfinite([c.p for m in answers for c in m.top]).all()
     assert ["expert-failed" in m.flags for m in answers].index(True) == 9
     assert np.mean([m.shown.rank == 1 for m in answers]) > 0.85 and "failed or hung" in live.status().warnings[0]
+
+
+def test_one_that_a_diagnosis_is_using_still_takes_part_in_answers(runs, monkeypatch):
+    decoder = load(fit(runs[1], experts=Faulty(), validate=False))
+    monkeypatch.setattr(Faulty, "fault", lambda decisions: time.sleep(0.3) or decisions)
+    monkeypatch.setattr(Faulty, "calls", 9)
+    epoch = np.ones((1, len(NAMES), 70), np.float32)
+    with ThreadPoolExecutor() as background:
+        diagnosis = background.submit(decoder.score, -1, epoch)
+        time.sleep(0.1)
+        assert not decoder.score(-1, epoch).expert_failed.any() and not diagnosis.result().expert_failed.any()
 
 
 def searched():
