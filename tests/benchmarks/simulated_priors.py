@@ -1,4 +1,4 @@
-"""Experts' outputs for the priors, simulated or real. Run it to print the table in docs/paper.md."""
+"""Experts' outputs for the priors, simulated or real. Run it for the figures in docs/results.md."""
 
 import os
 from pathlib import Path

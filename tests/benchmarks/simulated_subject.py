@@ -1,4 +1,4 @@
-"""A weak simulated participant whose response is not linear in the targets. Run it for the table in docs/paper.md."""
+"""A weak simulated participant whose response is not linear in the targets. Run it to compare presets and priors."""
 
 import logging
 from typing import NamedTuple
