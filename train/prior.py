@@ -83,7 +83,7 @@ def _regress(x: Tensor, y: Tensor, stimulus: Tensor) -> Tensor:
             shrink = 1 / (spectrum + penalty * len(x))
             errors[i] += shrink @ overlap @ shrink - 2 * shrink @ wanted
     gain, spectrum, basis, rest = _around_identity(zz, zy, identity)
-    correction = identity.T @ basis / (spectrum + PENALTIES[int(errors.argmin())] * len(x)) @ rest
+    correction: Tensor = identity.T @ basis / (spectrum + PENALTIES[int(errors.argmin())] * len(x)) @ rest
     return (gain * torch.eye(x.shape[1]) + correction).float().to(x.device)  # Apple's GPUs have no float64
 
 
