@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,6 +13,14 @@ os.environ["MNE_LOGGING_LEVEL"] = "ERROR"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the workers share the cores
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def default_logging():
+    """A command that ran in this process has set up logging, which the next test must not inherit."""
+    log = logging.getLogger("cogstream")
+    log.setLevel(logging.NOTSET)
+    log.handlers.clear()
 
 
 @pytest.fixture(scope="session")
