@@ -5,10 +5,12 @@ import signal
 import time
 
 import mne
+import msgspec
 import numpy as np
 import pylsl
 import pytest
 from live import decoded, free_endpoint, invoke, serving, stream_name
+from scripted import pushed
 from sklearn.metrics import roc_auc_score
 from things import write_preprocessed
 from wire import replaying, serving_here
@@ -70,7 +72,7 @@ def test_a_recording_survives_kill_9_and_repeats_the_live_answers(simulated, tmp
     assert_same_answers(inbox.of(Concepts), decoded(simulated.model, file, *options))
 
 
-def test_real_eeg_is_decoded_through_serve_as_by_decode(data, tmp_path):
+def test_real_eeg_is_decoded_through_serve_as_by_decode_and_by_live(data, tmp_path):
     name, test = stream_name(), data / "invaders/half2_raw.fif"
     fit(data / "invaders/half1_raw.fif", validate=False).save(model := tmp_path / "model")
     with serving_here(model, name) as inbox, replaying(*read_recordings(test), name, speed=60):
@@ -78,6 +80,10 @@ def test_real_eeg_is_decoded_through_serve_as_by_decode(data, tmp_path):
         counts = inbox.until(lambda message: isinstance(message, Status)).counts
     assert counts.stimuli == counts.answered + counts.dropped == len(inbox.outcomes) == 384
     assert_same_answers(inbox.of(Concepts), decoded(model, test))
+    (recording,) = read_recordings(test)
+    live = load(model).live(recording.header.ch_names, recording.header.sfreq)
+    random_sizes = iter(np.random.default_rng(0).integers(1, 200, recording.n_samples))
+    assert_same_answers(inbox.of(Concepts), msgspec.to_builtins(pushed(live, recording, random_sizes)))
     finals = [m for m in inbox.outcomes if isinstance(m, Concepts)]
     auc = roc_auc_score([m.marker == "target" for m in finals], [scores_of(m.top)["target"] for m in finals])
     print(f"Single-trial AUC {auc:.3f} over {len(finals)} trials")
