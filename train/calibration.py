@@ -70,16 +70,18 @@ def fit_fusions(held_out: HeldOut, data: TrainingSet, targets: Mapping[str, Tens
     validation = scores_by_modality(held_out, trials[:, None], candidates, targets)
     counts, calibration = repetition_counts(data), []
     for k in counts:
-        sets = data.repetitions(data.split.held_out, k, at_most=MAX_HELD_OUT // min(k + 1, 4))
+        n_sets = MAX_HELD_OUT // min(k + 1, 4)  # fewer of the larger sets, which share their trials
+        sets = data.repetitions(data.split.held_out, k, at_most=n_sets)
         calibration.append(scores_by_modality(held_out, sets, data.candidates(sets[:, 0], _SIZES[-1]), targets))
     largest = min(scores.shape[2] for scores in calibration)
     sizes = [size for size in _SIZES if size < 0.7 * largest and data.log_prior is None] + [largest]
 
+    n_for_scale = 200 if data.log_prior is None else data.n_stimuli
     fusions = []
     for subset in _subsets(range(len(targets))):
         weights = modality_weights(validation[subset])
         fused = [torch.tensordot(weights, scores[subset], 1) for scores in calibration]
-        scales = [_likeliest_slope(scores[:, : 200 if data.log_prior is None else None]) for scores in fused]
+        scales = [_likeliest_slope(scores[:, :n_for_scale]) for scores in fused]
         thresholds = [
             [_threshold(scale * scores, size) for size in sizes] for scale, scores in zip(scales, fused, strict=True)
         ]

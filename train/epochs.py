@@ -47,7 +47,6 @@ def read_epochs(recordings: Given | Iterable[Given], *, split: str = "test", **o
         - `marker`, `question`, `cue`: what the markers said;
         - `attended`: whether the trial flashed its question's cue, or None if there is no cue;
         - `flags`: faults such as `blink` or `flat`, with spaces between, judged against the other epochs.
-
     """
     refuse_unknown(options, ["preset", "events", "delay_ms", "onsets"])
     settings, first, n_samples = TrainingSettings(**options), None, 0
@@ -114,7 +113,7 @@ def _flags(epochs: Sequence[NDArray[np.float64]], contract: Contract, header: He
     return [" ".join(whitener(0, signal).flags) for signal in signals]
 
 
-def _metadata(trials: Sequence[Trial], flags: Sequence[str]) -> "pd.DataFrame":
+def _metadata(trials: Sequence[Trial], flags: Sequence[str]) -> pd.DataFrame:
     rows = [
         {
             "marker": trial.marker and trial.marker.id,

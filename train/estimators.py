@@ -242,9 +242,8 @@ class _Estimator(BaseEstimator, ABC):  # type: ignore[misc]
             whole = validation.refitted(final, folds, 1.0, fit_and_score)
         else:
             whole = validation.figures([validation.score(validated, data, data, folds[0].held_out)], data)
-        shares = (
-            (0.25, 0.5) if curve and data.split.cross_validated and not self.experts else ()
-        )  # where fits are quick
+        fits_are_quick = data.split.cross_validated and not self.experts
+        shares = (0.25, 0.5) if curve and fits_are_quick else ()
         points = {share: validation.refitted(final, folds, share, fit_and_score) for share in shares}
         from_less = [{"share": share, **point} for share, point in points.items() if point]
         return {"validation": whole, "curve": from_less} if whole else {}

@@ -63,9 +63,10 @@ class Source(NamedTuple):
         weights = 1 / torch.bincount(truth)[truth]
         centre = weights @ outputs / weights.sum()
         auc, error = separation(Scored(trials, candidates.scores(outputs - centre, targets), candidates.rows), data)
-        evidence = (auc - 0.5) / error + _PRIOR_EVIDENCE * self.credit(today)
+        credit = self.credit(today)
+        evidence = (auc - 0.5) / error + _PRIOR_EVIDENCE * credit
         admitted = min(max((evidence - _DOUBTED) / (_TRUSTED - _DOUBTED), 0.0), 1.0)
-        prior_weight = max(self.credit(today), admitted) * prior_sample_size(self.n_trials)
+        prior_weight = max(credit, admitted) * prior_sample_size(self.n_trials)
         centred = Ensemble.sum([ensemble], [1], -centre)
         return Learner(self.name, centred, lambda sets: held_out(sets) - centre, prior_weight, admitted)
 

@@ -22,6 +22,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, normalize
 
 from cogstream.decoder import load
+from cogstream.decoder.model import UNNAMED
 from cogstream.decoder.runtime.settings import Settings
 from cogstream.decoder.stimuli import Labelling, Stimuli, as_stimuli, label_of, same_space
 from cogstream.stream.errors import InputError
@@ -196,7 +197,7 @@ def _splits(
         concepts = np.array([concept_of.get(label_of(trial, "markers", concept_of) or "", "") for _, trial in shown])
         tests = _dealt(concepts, np.random.default_rng(seed).permutation(np.setdiff1d(concepts, [""])), least=2)
         return {f"concepts {k}": (~test, test) for k, test in enumerate(tests, 1)}
-    names = [each.header.name if by == "run" else getattr(each, by) or "unnamed" for each in recordings]
+    names = [each.header.name if by == "run" else getattr(each, by) or UNNAMED for each in recordings]
     groups = np.array([names[run] for run, _ in shown])
     return {name: (groups != name, groups == name) for name in dict.fromkeys(groups.tolist())}
 
