@@ -21,6 +21,7 @@ def default_logging():
     log = logging.getLogger("cogstream")
     log.setLevel(logging.NOTSET)
     log.handlers.clear()
+    log.propagate = True
 
 
 @pytest.fixture(scope="session")

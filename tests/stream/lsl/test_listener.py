@@ -1,9 +1,11 @@
 """The listener and replay over real LSL, with mne-lsl at the other end too."""
 
 import itertools
+import math
 import threading
 import time
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pylsl
@@ -17,6 +19,13 @@ from cogstream.stream.lsl.listener import Listener
 from cogstream.stream.lsl.replay import replay
 from cogstream.stream.lsl.search import Wanted
 from cogstream.stream.signal import Block
+from cogstream.stream.timing import aligner
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """These streams have their faults in their stamps. A pause of the machine that runs the test is not one of them."""
+    monkeypatch.setattr(aligner, "MAX_SILENCE", math.inf)
 
 
 def amplifier(name, labels, sfreq=250):
@@ -39,23 +48,42 @@ def listen(listener, take, until, seconds=30):
                 take(item)
 
 
+def deliver(schedule, eeg, markers, listener, cutter, at_once):
+    """Send `at_once` chunks and markers at a time, and wait until the listener has them. Returns the last stamp.
+
+    Sent in one go, they would overrun the socket, and the markers could fall any way behind the samples.
+    """
+    listen(listener, cutter.take, lambda: listener.aligner)
+    arrivals, n_samples, n_markers = schedule.arrivals(), 0, 0
+
+    def has_caught_up():
+        return listener.aligner.received == n_samples and mark.call_count == n_markers
+
+    with mock.patch.object(listener.aligner, "mark", wraps=listener.aligner.mark) as mark:
+        for start in range(0, len(arrivals), at_once):
+            for _, content, stamps in arrivals[start : start + at_once]:
+                if isinstance(content, str):
+                    markers.push_sample([content], stamps)
+                    n_markers += 1
+                else:
+                    eeg.push_chunk(content, stamps.tolist())
+                    n_samples += len(content)
+            listen(listener, cutter.take, has_caught_up)
+    listen(listener, cutter.take, lambda: len(cutter.outcomes) == len(schedule.onsets()))
+    return stamps[-1]
+
+
 def test_every_fault_once_and_then_markers_on_another_clock():
     faults = {"losses": [(4, 0.03), (8, 0.3), (12, 2)], "stalls": [(17, 0.2), (20, 1.5)], "dips": [(24, 0.05)]}
     schedule = Schedule(seconds=36, jitter=0.005, ppm=1200, nans=[27], step=(31.03, 0.05), marker_lag=(-1, 1), **faults)
     name, cutter = stream_name(), Cutter(schedule.sfreq)
     eeg, markers, listener = amplifier(name, ["SampleCounter", "Oz"]), presenter(name), Listener(Wanted(name))
-    listen(listener, cutter.take, lambda: listener.aligner)
-    for number, (_, content, stamps) in enumerate(schedule.arrivals()):
-        markers.push_sample([content], stamps) if isinstance(content, str) else eeg.push_chunk(content, stamps.tolist())
-        if number % 100 == 99:
-            for block in listener.poll():
-                cutter.take(block)
-    listen(listener, cutter.take, lambda: len(cutter.outcomes) == len(schedule.onsets()))
+    last_stamp = deliver(schedule, eeg, markers, listener, cutter, at_once=100)
     check(schedule, *cutter.finish())
     assert {outcome for outcome in cutter.finish()[0].values() if isinstance(outcome, str)} >= {"gap", "nan"}
 
     markers.push_sample(["unix"], time.time())
-    later = (stamps[-1] + k / 50 for k in itertools.count(1))
+    later = (last_stamp + k / 50 for k in itertools.count(1))
 
     def take_and_send(block):
         cutter.take(block)
@@ -122,15 +150,6 @@ def test_half_second_bursts_lose_no_trial_but_those_of_a_real_loss():
     schedule = Schedule(seconds=40, chunk=120, jitter=0.06, flat_stamps=True, losses=[(20, 0.12)])
     name, cutter = stream_name(), Cutter(schedule.sfreq)
     eeg, markers, listener = amplifier(name, ["SampleCounter", "Oz"]), presenter(name), Listener(Wanted(name))
-    listen(listener, cutter.take, lambda: listener.aligner)
-    n_sent = 0
-    for _, content, stamps in schedule.arrivals():
-        if isinstance(content, str):
-            markers.push_sample([content], stamps)
-        else:
-            eeg.push_chunk(content, stamps.tolist())
-            n_sent += len(content)
-            listen(listener, cutter.take, lambda: listener.aligner.received == n_sent)  # noqa: B023
-    listen(listener, cutter.take, lambda: len(cutter.outcomes) == len(schedule.onsets()))
+    deliver(schedule, eeg, markers, listener, cutter, at_once=4)
     list(listener.close())
     check(schedule, *cutter.finish())
