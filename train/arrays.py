@@ -130,10 +130,8 @@ def _load(path: Path) -> Any:
             content = np.load(file, allow_pickle=False)
             return dict(content) if isinstance(content, Mapping) else content
         except Exception as error:  # a damaged file can raise nearly anything
-            with suppress(InputError):
-                return load_dict(
-                    path
-                )  # a dict of NumPy arrays, which `np.save` and `torch.save` both store as a pickle
+            with suppress(InputError):  # `np.save` and `torch.save` both store a dict of NumPy arrays as a pickle
+                return load_dict(path)
             raise InputError(
                 f"{path} is damaged, or holds more than arrays, and a pickle's code is never run. Copy it again; or if "
                 "you trust it, load it in Python and save the features alone with numpy.save."

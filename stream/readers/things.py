@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cogstream.stream import channels
 from cogstream.stream.errors import InputError
 from cogstream.stream.markers import parse
 from cogstream.stream.readers import columns
 from cogstream.stream.readers.arrays import back_to_back, continuous, events_at
-from cogstream.stream.readers.pickles import load_dict
+from cogstream.stream.readers.pickles import StoredArray, load_dict
 from cogstream.stream.signal import Header, Recording
 from cogstream.stream.timing.triggers import Triggers
 
@@ -87,7 +88,7 @@ def as_source_run(path: Path, session: str | None, recording: Recording) -> Reco
 
 def read_arrays(path: Path, names: str | None) -> Recording:
     """A raw or preprocessed file: the official ones, NICE's and ATM's, or UBP's."""
-    content = load_dict(path)
+    content = load_dict(path, lazy=True)
     try:
         ch_names = channels.rename([str(name) for name in content["ch_names"]], names, str(path))
         read = _raw if "raw_eeg_data" in content else _preprocessed
@@ -96,9 +97,13 @@ def read_arrays(path: Path, names: str | None) -> Recording:
         raise InputError(f"{path} is not a THINGS-EEG2 file: it has no {error}.") from error
 
 
+def _array(value: Any) -> StoredArray | NDArray[Any]:
+    return value if isinstance(value, StoredArray) else np.asarray(value)
+
+
 def _raw(path: Path, content: dict[str, Any], ch_names: tuple[str, ...]) -> Recording:
-    data = np.asarray(content["raw_eeg_data"])
-    if data.ndim != 2 or len(data) != len(ch_names) or not channels.is_trigger(ch_names[-1]):
+    data = _array(content["raw_eeg_data"])
+    if len(data.shape) != 2 or data.shape[0] != len(ch_names) or not channels.is_trigger(ch_names[-1]):
         raise InputError(f"{path} has data of shape {data.shape}, not a row for each channel with `stim` last.")
     header = Header(str(path), ch_names, float(content["sfreq"]), simulated="simulated" in content)
     header = columns.by_label(header, [""] * len(ch_names))
@@ -110,12 +115,13 @@ def _raw(path: Path, content: dict[str, Any], ch_names: tuple[str, ...]) -> Reco
 
 
 def _preprocessed(path: Path, content: dict[str, Any], ch_names: tuple[str, ...]) -> Recording:
-    data = np.asarray(content["eeg" if "eeg" in content else "preprocessed_eeg_data"])
+    data = _array(content["eeg" if "eeg" in content else "preprocessed_eeg_data"])
     times = np.asarray(content["times"], float)
-    if data.ndim != 4 or data.shape[2] != len(ch_names) or not 2 <= data.shape[3] <= len(times):
+    if len(data.shape) != 4 or data.shape[2] != len(ch_names) or not 2 <= data.shape[3] <= len(times):
         raise InputError(f"{path} has data of shape {data.shape}, not (images, repetitions, channels, times).")
     times = times[-data.shape[3] :]  # the 250 Hz files still list the baseline that was cut from their data
-    split, repetitions = split_of(path, len(data)), data.shape[1]
+    n_images, repetitions = data.shape[:2]
+    split = split_of(path, n_images)
     header = Header(
         str(path),
         ch_names,
@@ -123,7 +129,7 @@ def _preprocessed(path: Path, content: dict[str, Any], ch_names: tuple[str, ...]
         preprocessed="repetitions" if times[0] < -0.1 else "epochs",  # only the official files keep their baseline
         simulated="simulated" in content,
     )
-    order = np.random.default_rng(0).permutation(len(data) * repetitions)
+    order = np.random.default_rng(0).permutation(n_images * repetitions)
     images, showings = np.divmod(order, repetitions)
     labels = [image_id(image + 1, split) for image in images.tolist()]
     recording = back_to_back(header, lambda k: data[images[k], showings[k]], labels, float(times[0]), len(times))
