@@ -30,6 +30,7 @@ def test_the_loop_keeps_the_best_epoch_and_stops_when_its_patience_ends():
         descend([None] * 6, patience=9, gradient=torch.nan)
 
 
+@pytest.mark.timeout(900)  # a minute of one idle core, and several of a busy one
 def test_on_real_eeg_it_learns_from_a_few_hundred_trials(data):
     first, second = data / "invaders/half1_raw.fif", data / "invaders/half2_raw.fif"
     paper = evaluate(fit(first, preset="paper", validate=False), second)
