@@ -4,6 +4,7 @@ The response to a picture is a fixed function of its embeddings, linear or not, 
 top of correlated 1/f noise, drift and blinks. Accuracy on it shows that the machinery works, and nothing about brains.
 """
 
+import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -118,7 +119,9 @@ def _save(path: Path, data: Array, sfreq: float) -> None:
         "simulated": True,
     }
     with atomic(path) as scratch, scratch.open("wb") as file:
-        np.save(file, np.array(content), allow_pickle=True)  # the data set's own container
+        # The data set's own container, as `np.save` writes it. But that would first copy the signal's gigabytes.
+        np.lib.format.write_array_header_1_0(file, {"descr": "|O", "fortran_order": False, "shape": ()})
+        pickle.dump(np.array(content), file, protocol=5)
 
 
 class Participant:
