@@ -87,17 +87,20 @@ def continuous(
 
 
 def back_to_back(
-    header: Header, epoch: Callable[[int], NDArray[Any]], labels: Sequence[str], tmin: float, n_times: int
+    header: Header, epochs: Callable[[slice], Iterable[NDArray[Any]]], labels: Sequence[str], tmin: float, n_times: int
 ) -> Recording:
-    """Epochs of shape (channels, `n_times`), laid end to end with an event at each onset."""
+    """Epochs of shape (channels, `n_times`), laid end to end with an event at each onset.
+
+    `epochs` gives those of a slice of the `labels`.
+    """
     before = round(-tmin * header.sfreq)
     if not 0 <= before < n_times:
         raise InputError(f"The epochs of {header.name} start at {tmin:g} s and do not hold the stimulus onset.")
 
     def read(start: int, stop: int) -> NDArray[Any]:
         first, last = start // n_times, (stop - 1) // n_times
-        parts = [epoch(k)[:, max(start - k * n_times, 0) : stop - k * n_times] for k in range(first, last + 1)]
-        return np.concatenate(parts, axis=1).T
+        joined = np.concatenate(list(epochs(slice(first, last + 1))), axis=1)
+        return joined[:, start - first * n_times : stop - first * n_times].T
 
     events = events_at(((k * n_times + before, label) for k, label in enumerate(labels)), header.sfreq)
     return continuous(replace(header, span=(before, n_times - before)), len(labels) * n_times, read, events)

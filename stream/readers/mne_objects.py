@@ -61,7 +61,8 @@ def from_epochs(
     text = {code: _unescaped(label) for label, code in epochs.event_id.items()}
     labels = [text.get(code, str(code)) for code in codes[order].tolist()]
     header = _header_of(epochs, name, names)
-    return arrays.back_to_back(header, lambda k: data[order[k]], labels, float(epochs.tmin), data.shape[2])
+    tmin, n_times = float(epochs.tmin), data.shape[2]
+    return arrays.back_to_back(header, lambda some: [data[k] for k in order[some]], labels, tmin, n_times)
 
 
 def read_file(path: Path, choices: Choices) -> Recording:

@@ -132,5 +132,7 @@ def _preprocessed(path: Path, content: dict[str, Any], ch_names: tuple[str, ...]
     order = np.random.default_rng(0).permutation(n_images * repetitions)
     images, showings = np.divmod(order, repetitions)
     labels = [image_id(image + 1, split) for image in images.tolist()]
-    recording = back_to_back(header, lambda k: data[images[k], showings[k]], labels, float(times[0]), len(times))
+    recording = back_to_back(
+        header, lambda some: data[images[some], showings[some]], labels, float(times[0]), len(times)
+    )
     return replace(recording, ordered=False)
