@@ -122,7 +122,7 @@ def _files_in(path: Path, split: str) -> list[Path]:
     if not path.is_dir() or path.suffix.lower() in _FOLDER_FORMATS:
         return [path]
     if files := things.files_in(path, split):
-        log.info("%s: its %s files, %s", path, split, some([file.name for file in files]))
+        log.info("%s: its %s files, %s", path, split, some([file.relative_to(path).as_posix() for file in files]))
         return files
     for folder in (path, *sorted(path.glob("sub-*"))):
         if things.files_in(folder, "train") or things.files_in(folder, "test"):

@@ -33,6 +33,12 @@ def test_a_subject_folder_gives_one_split_with_its_own_ids(simulated):
     assert (test.header.eeg_names, test.session, test.header.simulated) == (CHANNELS, "sub-01/ses-01", True)
 
 
+def test_a_subjects_files_are_named_with_their_sessions(simulated, caplog):
+    with caplog.at_level("INFO", "cogstream"):
+        read(simulated.subject)
+    assert "ses-01/raw_eeg_test.npy" in caplog.text
+
+
 def test_a_file_whose_split_cannot_be_told_is_refused(simulated, tmp_path):
     with pytest.raises(InputError, match="training or test"):
         read(shutil.copy(simulated.test, tmp_path / "eeg.npy"))
