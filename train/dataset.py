@@ -118,7 +118,7 @@ class _Collector:
         self._recordings: list[Shown] = []
         self._sessions: list[_Session] = []
         self._trials: list[tuple[Trial, int]] = []  # of the session that is being read
-        self._resampled: list[list[Signal]] = []  # their windows
+        self._resampled = defaultdict[int, bytearray](bytearray)  # their epochs by window; a list would need a copy
         self._first_seen: dict[bytes, int] = {}  # the recording of each fingerprint
         self._left_out, self._ignored = Counter[str](), Counter[str]()
         self._simulated = False
@@ -141,7 +141,8 @@ class _Collector:
                 windows[cut.trial.number].append(resampler.resample(cut.window, cut.samples))
                 if cut.final:
                     self._trials.append((cut.trial, run))
-                    self._resampled.append(windows.pop(cut.trial.number))
+                    for window, epoch in enumerate(windows.pop(cut.trial.number)):
+                        self._resampled[window] += epoch.tobytes()
                     opened.append(cut.trial)
         opened.sort(key=lambda trial: trial.number)
         self._recordings.append(Shown(header.name, recording.session, recording.ordered, opened))
@@ -185,8 +186,11 @@ class _Collector:
         """Fit the session's whitener, and keep its trials whitened."""
         if not self._trials:
             return
-        trials, windows = self._trials, [np.stack(window) for window in zip(*self._resampled, strict=True)]
-        self._trials, self._resampled = [], []
+        trials, self._trials = self._trials, []
+        windows = [
+            np.frombuffer(self._resampled.pop(window), np.float32).reshape(len(trials), -1, self._contract.n_times(ms))
+            for window, ms in enumerate(self._contract.windows_ms)
+        ]
         name = self._recordings[-1].session or POOLED
         if self._contract.preprocessed:
             levels = tuple(float(np.median(np.square(subsample(w, at_most=1000)).sum(axis=-1))) for w in windows)

@@ -424,7 +424,7 @@ class EmbeddingRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         else:
             counts = sorted({1, calibration.repetition_counts(data)[-1]})
             sets = [data.repetitions(data.split.held_out, k, at_most=8000 // min(k, 2)) for k in counts]
-        outputs = torch.cat([fitted.held_out[-1](part) for each in sets for part in torch.split(each, 4096)])
+        outputs = torch.cat([fitted.held_out[-1](part) for each in sets for part in torch.split(each, 1024)])
         embeddings, labels = (
             fitted.ensembles[-1].by_modality(outputs),
             torch.cat([data.labels[each[:, 0]] for each in sets]),

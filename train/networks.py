@@ -21,6 +21,7 @@ from cogstream.decoder.experts.paper import PaperExpert
 from cogstream.decoder.experts.paper.batched import BatchedEncoders, encode
 from cogstream.decoder.experts.paper.encoder import Encoder
 from cogstream.decoder.experts.stacking import fit_weights
+from cogstream.decoder.runtime.dense import bfloat16_products
 from cogstream.stream.errors import InputError
 from cogstream.stream.terminal import track
 from cogstream.train.splits import TrainingSet, shuffled
@@ -30,6 +31,7 @@ Batch = TypeVar("Batch")
 EPOCHS, BATCH, PAPER_LEARNING_RATE = 20, 1024, 3e-4  # the paper's
 LOGIT_SCALE = 2.659  # the paper's too: log(1 / 0.07), which its code never exponentiates
 MLP_WIDTH = 512  # the least of the published MLPs that match the paper's encoders
+_PICTURES_STEP = 64  # a batch's pictures are padded to a multiple, since oneDNN holds memory for each shape it meets
 _FEW_TRIALS = 10_000  # with fewer, the paper's encoder learns its trials by heart within its 20 epochs
 _LEAST_WIDTH = 64  # of an encoder's output. It ends in a layer norm, which of two outputs would leave only a sign
 
@@ -125,7 +127,10 @@ def validation_loss(ensembles: Sequence[Ensemble], adapters: Adapters, data: Tra
     targets, total = adapters({modality: rows[drawn].to(device) for modality, rows in data.targets.items()}), 0.0
     for ensemble, eeg in zip(ensembles, data.windows, strict=True):
         features = ensemble.features_in_batches(eeg[trials]).to(device)
-        scores = torch.stack([each.cpu().gather(1, places) for each in _scores(ensemble, features, targets)])
+        with bfloat16_products(device):
+            scores = torch.stack(
+                [each.cpu().gather(1, places).float() for each in _scores(ensemble, features, targets)]
+            )
         total += fit_weights(scores).loss if scores.isfinite().all() else math.inf
     return total
 
@@ -152,11 +157,12 @@ def train_mlps(
 
     def losses(batch: tuple[list[Tensor], Tensor]) -> Iterator[Tensor]:
         shown, places = torch.unique(batch[1].to(device), return_inverse=True)
-        adapted, terms = adapters({modality: rows[shown] for modality, rows in targets.items()}), []
-        for ensemble, eeg in zip(ensembles, batch[0], strict=True):
-            scores = _scores(ensemble, ensemble.features(eeg.to(device)), adapted)
-            terms += [info_nce(LOGIT_SCALE * each, places) for each in scores]
-        yield torch.stack(terms).sum()
+        padded, scores = functional.pad(shown, (0, -len(shown) % _PICTURES_STEP)), []
+        with bfloat16_products(device):
+            adapted = adapters({modality: rows[padded] for modality, rows in targets.items()})
+            for ensemble, eeg in zip(ensembles, batch[0], strict=True):
+                scores += _scores(ensemble, ensemble.features(eeg.to(device)), adapted)
+        yield torch.stack([info_nce(LOGIT_SCALE * each[:, : len(shown)].float(), places) for each in scores]).sum()
 
     epoch = train_network(
         networks,
@@ -173,9 +179,14 @@ def train_mlps(
 
 
 def _averages(data: TrainingSet) -> Iterator[tuple[list[Tensor], Tensor]]:
-    """One epoch's batches: each window's averages of up to four trials of a picture, and their labels."""
+    """One epoch's batches: each window's averages of up to four trials of a picture, and their labels.
+
+    An average starts at every fourth trial of a picture, and at 40% of the others. So all epochs have as many.
+    """
     ordered, places, _ = data.by_stimulus(shuffled(data.split.folds[0].fitted))
-    starts = ((places % 4 == 0) | (torch.rand(len(ordered)) < 0.4)).nonzero()[:, 0]
+    is_start, others = places % 4 == 0, (places % 4).nonzero()[:, 0]
+    is_start[shuffled(others)[: round(0.4 * len(others))]] = True
+    starts = is_start.nonzero()[:, 0]
     sizes = starts.diff(append=torch.tensor([len(ordered)]))
     for batch in torch.randperm(len(starts)).tensor_split(_n_batches(len(starts), at_least=8)):
         counts = sizes[batch]

@@ -114,7 +114,7 @@ class Ensemble(nn.Module):
 
     @torch.no_grad()
     def _in_batches(self, function: Forward, eeg: Tensor) -> Tensor:
-        device, batches = next(self.parameters()).device, torch.split(eeg, 32 if self.heavy else 4096)
+        device, batches = next(self.parameters()).device, torch.split(eeg, 32 if self.heavy else 1024)
         return torch.cat([function(batch.to(device)).cpu() for batch in batches])
 
     def outputs(self, features: Tensor) -> Tensor:

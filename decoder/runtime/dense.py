@@ -7,6 +7,7 @@ Its operators are private to torch, so they are tried once, and if they are gone
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 
 import torch
@@ -55,6 +56,11 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)  # Ampere
     return bool(device.type == "cpu" and _capabilities().get("avx512_bf16") and _onednn_works(torch.bfloat16))
+
+
+def bfloat16_products(device: torch.device) -> AbstractContextManager[object]:
+    """A block whose matrix products are in bfloat16, if `device` has it. Parameters and gradients stay float32."""
+    return torch.autocast(device.type, torch.bfloat16) if has_bfloat16(device) else nullcontext()
 
 
 class _Float16Map:

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from fake_gpu import CUDA, fake_gpu
@@ -5,6 +7,7 @@ from scripted import Participant
 
 from cogstream.decoder.experts.ensemble import Adapters
 from cogstream.decoder.experts.stacking import log_frequencies
+from cogstream.decoder.runtime import dense
 from cogstream.decoder.runtime.device import CPU
 from cogstream.decoder.stimuli import CLASS
 from cogstream.stream.errors import InputError
@@ -28,6 +31,24 @@ def test_the_loop_keeps_the_best_epoch_and_stops_when_its_patience_ends():
     assert descend([3, 1, None, None, 0, 5], patience=9) == (5, -5)
     with pytest.raises(InputError, match="diverged"):
         descend([None] * 6, patience=9, gradient=torch.nan)
+
+
+def test_the_mlp_learns_as_well_in_bfloat16_and_is_kept_in_float32(monkeypatch):
+    torch.manual_seed(0)
+    labels, embeddings = torch.arange(600) % 150, torch.randn(150, 12)
+    eeg = (embeddings[labels] + torch.randn(600, 12)).view(600, 2, 6)
+    split = split_trials(Groups(0 * labels, 0 * labels, labels), 1)
+    data, losses = TrainingSet([eeg], labels, {"image": embeddings}, split, 100.0), []
+    adapters = Adapters(data.dims, [0])
+    monkeypatch.setattr(networks, "MLP_WIDTH", 32)
+    for has_it in (True, False):
+        monkeypatch.setattr(dense, "has_bfloat16", lambda _, has_it=has_it: has_it)
+        torch.manual_seed(0)
+        ensembles, _ = networks.train_mlps(data, adapters, 10, CPU)
+        assert {parameter.dtype for parameter in ensembles[0].parameters()} == {torch.float32}
+        losses.append(networks.validation_loss(ensembles, adapters, data))
+    by_chance = math.log(data.validation[1].rows.shape[1])
+    assert losses[0] != losses[1] and losses[0] == pytest.approx(losses[1], abs=0.03) and losses[0] < 0.8 * by_chance
 
 
 @pytest.mark.timeout(900)  # a minute of one idle core, and several of a busy one

@@ -7,7 +7,6 @@
 - Products are in bfloat16 where the device has it. Weights, residual sums and the projection stay float32.
 """
 
-from contextlib import nullcontext
 from typing import Any, cast
 
 import torch
@@ -18,7 +17,7 @@ from cogstream.decoder.experts.paper import PaperExpert
 from cogstream.decoder.experts.paper.encoder import KERNEL, STRIDE, Encoder
 from cogstream.decoder.experts.paper.folding import attention_maps, padded, pooled_along_time, with_bias, with_ones
 from cogstream.decoder.experts.protocol import Expert
-from cogstream.decoder.runtime.dense import has_bfloat16
+from cogstream.decoder.runtime.dense import bfloat16_products, has_bfloat16
 
 _LEAST_CHUNK = 16  # trials that go through the transformer together, and stay in a CPU's cache
 _AT_ONCE_ON_GPU = 256  # trials that go through the 2048-wide layer together; on a CPU, one for each thread
@@ -42,7 +41,7 @@ def encode(encoder: Encoder, eeg: Tensor) -> Tensor:
     dtype = torch.bfloat16 if has_bfloat16(eeg.device) else eeg.dtype
     at_once = torch.get_num_threads() if eeg.is_cpu else _AT_ONCE_ON_GPU
     transformer, along_time = _Transformer(encoder, dtype, at_once), pooled_along_time(encoder)
-    with torch.autocast(eeg.device.type, dtype) if dtype == torch.bfloat16 else nullcontext():
+    with bfloat16_products(eeg.device):
         chunks = torch.split(eeg, max(_LEAST_CHUNK, at_once))
         pooled = torch.cat([functional.linear(transformer(chunk).mT, *along_time) for chunk in chunks])
         maps = _convolutions(encoder, pooled)

@@ -6,6 +6,7 @@ import torch
 from cogstream.decoder.experts.paper import batched
 from cogstream.decoder.experts.paper.batched import encode
 from cogstream.decoder.experts.paper.encoder import Encoder
+from cogstream.decoder.runtime import dense
 
 
 def encoder_with(dropout, n_channels=5):
@@ -32,9 +33,14 @@ def after_a_step(encoder, forward, eeg):
     }
 
 
+def imitate_bfloat16(monkeypatch, has_it):
+    for module in (batched, dense):
+        monkeypatch.setattr(module, "has_bfloat16", lambda _: has_it)
+
+
 @pytest.fixture(autouse=True)
 def full_precision(monkeypatch):
-    monkeypatch.setattr(batched, "has_bfloat16", lambda _: False)
+    imitate_bfloat16(monkeypatch, False)
 
 
 @pytest.mark.parametrize("n_channels", [2, 7, 8])
@@ -74,7 +80,7 @@ def test_each_batch_has_new_masks():
 def test_bfloat16_gives_float32_gradients_that_point_the_same_way(monkeypatch):
     encoder, eeg = encoder_with(0.0), torch.randn(6, 5, 80)
     exact = after_a_step(encoder, encode, eeg)
-    monkeypatch.setattr(batched, "has_bfloat16", lambda _: True)
+    imitate_bfloat16(monkeypatch, True)
     reduced = after_a_step(encoder, encode, eeg)
     assert not torch.equal(reduced["output"], exact["output"])
     for name in ["output", *(name for name, p in encoder.named_parameters() if p.ndim > 1)]:
